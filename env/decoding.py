@@ -16,7 +16,10 @@ from typing import cast
 
 import av
 import numpy as np
+from av.codec.context import ThreadType
 from av.container import InputContainer
+from av.error import FFmpegError
+from av.stream import Discard
 from av.video.codeccontext import VideoCodecContext
 from av.video.frame import PictureType
 
@@ -30,6 +33,10 @@ _FORMATS = (
     "mov,matroska,avi,mpegts,mpeg,flv,live_flv,asf,ogg,mxf,rm,nut,dv,wtv,swf,gif,apng,ivf,obu,yuv4mpegpipe,"
     "h264,hevc,m4v,mpegvideo,mjpeg,mp3,wav,flac,aac"
 )
+UNORDERED_FORMATS = ("avi", "asf")
+"""These store when a frame is decoded, but not when it is shown."""
+_SETTLING_BYTES = 16_384
+"""An MPEG program stream stamps blocks, not frames, so the first frames after a seek may get the wrong times."""
 _MAX_REORDER = 16
 """No codec stores more than this many frames ahead of one that is shown before them."""
 _READ_ON_S = 2
@@ -53,6 +60,7 @@ class Track:
     """What it takes to find the frames of one video stream."""
 
     path: str
+    format: str
     index: int
     time_base: Fraction
     start: int
@@ -68,16 +76,21 @@ class Track:
 
     def open(self) -> tuple[InputContainer, av.VideoStream]:
         container = open_file(self.path, self.open_options)
+        for stream in container.streams:
+            if stream.index != self.index:
+                stream.discard = Discard.all
         return container, cast(av.VideoStream, container.streams[self.index])
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Run:
     """The packets from one keyframe up to the last wanted frame that depends on it."""
 
     packets: list[av.Packet]
     wanted: dict[int, int]
     """The presentation time of the frame on screen at each target."""
+    plain: bool = False
+    """Whether these packets alone may not be enough."""
 
 
 class Demuxer:
@@ -105,7 +118,7 @@ class Demuxer:
             self.at_beginning = False
             try:
                 self.container.seek(target, stream=self.stream)
-            except av.FFmpegError:
+            except FFmpegError:
                 pass
             else:
                 yield self._packets()
@@ -116,8 +129,17 @@ class Demuxer:
         yield self._packets()
 
     def _packets(self) -> Iterator[av.Packet]:
-        packets = (packet for packet in self.container.demux(self.stream) if packet.size)
-        return itertools.dropwhile(lambda packet: not packet.is_keyframe, packets)
+        unsettled = _SETTLING_BYTES if self.track.format == "mpeg" and not self.at_beginning else 0
+        # FFmpeg guesses the missing times, one frame late for H.264.
+        restamp = self.track.timed and self.track.format in UNORDERED_FORMATS
+        started = False
+        for packet in self.container.demux(self.stream):
+            started = started or (packet.is_keyframe and unsettled <= 0)
+            unsettled -= packet.size
+            if restamp:
+                packet.pts = packet.dts
+            if started and packet.size:
+                yield packet
 
 
 class _Planner:
@@ -128,6 +150,8 @@ class _Planner:
         self._packets: Iterator[av.Packet] = iter(())
         self._held: list[av.Packet] = []
         self._read_on = int(_READ_ON_S / demuxer.track.time_base)
+        # The two fields of an interlaced frame may be separate packets, and a run would hold only one.
+        self._plain = demuxer.track.interlaced
 
     def runs(self, targets: list[int]) -> Iterator[_Run]:
         located = ((target, self._locate(target)) for target in targets)
@@ -136,6 +160,7 @@ class _Planner:
             for target, packets in group:
                 run.packets.extend(packets[len(run.packets) :])
                 run.wanted[target] = _pts(packets[-1]) if packets else target
+            run.plain = self._plain
             yield run
 
     def _locate(self, target: int) -> list[av.Packet]:
@@ -145,8 +170,8 @@ class _Planner:
             # A seek may land on the keyframe that we hold, and all that follows it would be read again.
             if target - last < max(self._read_on, last - first) and (packets := self._read_to(target)):
                 return packets
-        for self._packets in self._demuxer.approaches(target):
-            self._held = []
+        for approach in self._demuxer.approaches(target):
+            self._packets, self._held = approach, []
             if packets := self._read_to(target):
                 return packets
         return []
@@ -157,6 +182,8 @@ class _Planner:
         while later <= _MAX_REORDER and (packet := next(self._packets, None)) is not None:
             held.append(packet)
             later += _pts(packet) > target
+            # A change of codec settings is announced once, so only a decoder that sees every packet learns of it.
+            self._plain |= packet.is_keyframe and packet.has_sidedata("new_extradata")
         shown = [(_pts(packet), i) for i, packet in enumerate(held) if _pts(packet) <= target and not packet.is_discard]
         if not shown:
             return []
@@ -214,13 +241,12 @@ def _decode_in_parallel(
 def _decode_runs(
     track: Track, codec: VideoCodecContext, runs: Iterable[_Run], render: Render, threads: int
 ) -> dict[int, Picture]:
-    codec.thread_count, codec.thread_type = threads, av.codec.context.ThreadType.AUTO
+    codec.thread_count, codec.thread_type = threads, ThreadType.AUTO
     pictures: dict[int, Picture] = {}
     for run in runs:
         found = None
-        # The two fields of an interlaced frame may be separate packets, and the plan would hold only one.
-        if not track.interlaced:
-            with suppress(av.FFmpegError, DamagedStream):
+        if not run.plain:
+            with suppress(FFmpegError, DamagedStream):
                 found = _decode_run(codec, run, render)
         pictures |= found or _decode_plainly(track, list(run.wanted), render)
     return pictures

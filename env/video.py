@@ -3,6 +3,7 @@
 import itertools
 import math
 import os
+import struct
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -14,10 +15,12 @@ from typing import Literal
 import av
 import numpy as np
 from av.container import InputContainer
+from av.error import FFmpegError
+from av.format import Flags
 from av.stream import Disposition
 from av.video.reformatter import VideoReformatter
 
-from .decoding import DamagedStream, Demuxer, Track, open_file, read_pictures
+from .decoding import UNORDERED_FORMATS, DamagedStream, Demuxer, Track, open_file, read_pictures
 
 Decoder = Literal["pyav", "decord"]
 
@@ -26,6 +29,7 @@ _SLACK_S = 0.00075
 _AUDIO_PRIMING_S = 0.1
 """Sound that starts less than this before the picture is its encoder's padding, not a lead-in."""
 _MAX_THREADS = 8
+_ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 _per_thread = threading.local()
 
 
@@ -123,7 +127,7 @@ class Video:
             yield
         except OSError as error:
             raise _error(self.path, error.strerror or str(error), "Check the file and its permissions") from error
-        except (av.FFmpegError, DamagedStream) as error:
+        except (FFmpegError, DamagedStream) as error:
             cause = error if isinstance(error, DamagedStream) else "it is truncated, damaged or not a video file"
             raise _error(self.path, str(cause), "Download or copy the video again") from error
 
@@ -174,16 +178,20 @@ def _main_stream(path: Path, container: InputContainer) -> av.VideoStream:
     return stream
 
 
-def _declared_bytes(path: Path, container: InputContainer) -> int:
+def _declared_bytes(path: Path, container: InputContainer) -> float:
     """Return how long the container says that the file is, or 0. FFmpeg reads a cut file without complaint."""
     if container.format.name.startswith("mov"):
         last = [stream.index_entries[-1] for stream in container.streams.video if len(stream.index_entries)]
         return max((entry.pos + entry.size for entry in last), default=0)
     with path.open("rb") as file:
-        head = file.read(256)
+        head = file.read(1024)
     if container.format.name == "avi":
         length = int.from_bytes(head[4:8], "little")
         return 0 if length == 0xFFFFFFFF else length
+    if container.format.name == "flv" and len(field := head.partition(b"\x08filesize\x00")[2]) >= 8:
+        return struct.unpack_from(">d", field)[0]
+    if container.format.name == "asf" and (field := head.partition(_ASF_FILE_PROPERTIES)[2]):
+        return int.from_bytes(field[24:32], "little")
     if container.format.name.startswith("matroska") and (field := head.partition(b"\x18\x53\x80\x67")[2]):
         # The Segment's length: leading zeros give the width of the field, and all ones mean unknown.
         width = 9 - field[0].bit_length()
@@ -204,14 +212,15 @@ def _describe(path: Path, container: InputContainer, stream: av.VideoStream) -> 
     time_base, rate = stream.time_base, stream.guessed_rate or stream.average_rate
     if not time_base:
         raise DamagedStream("its frames have no timestamps")
-    # AVI and ASF store only the order of decoding, which B-frames make differ from the order of display.
-    timed = not container.format.flags & av.format.Flags.no_timestamps.value
-    timed &= not (name in ("avi", "asf") and codec.has_b_frames)
+    timed = not container.format.flags & Flags.no_timestamps.value
+    # Without B-frames, frames are shown in the order in which they are decoded.
+    timed &= not (name in UNORDERED_FORMATS and codec.has_b_frames)
     aspect = stream.sample_aspect_ratio or 1
     # With these, the header tells a decoder all that it needs, so a later open need not decode frames to find out.
     described = name.startswith(("mov", "matroska")) and codec.name in ("h264", "hevc") and bool(codec.extradata)
     return Track(
         path=str(path.absolute()),
+        format=name,
         index=stream.index,
         time_base=time_base,
         start=stream.start_time or 0,
@@ -227,7 +236,8 @@ def _find_end(track: Track, declared_end: int) -> int:
     """Return when the last frame ends, from the last packets: a declared duration may be missing or count sound."""
     with closing(Demuxer(track)) as demuxer:
         for packets in demuxer.approaches(declared_end):
-            spans = [(p.pts if track.timed else p.dts, p.duration or track.interval) for p in packets if not p.is_discard]
+            shown = (packet for packet in packets if not packet.is_discard)
+            spans = [(packet.pts if track.timed else packet.dts, packet.duration or track.interval) for packet in shown]
             stamped = [(time, length) for time, length in spans if time is not None]
             if track.timed and stamped:
                 return sum(max(stamped))

@@ -291,7 +291,7 @@ def test_decord_missing(clip, monkeypatch):
 def test_write_video(size, tmp_path):
     write_video(path := tmp_path / "a.mp4", (picture(i, size) for i in range(COUNT)), FPS, gop=10)
     assert_shows(path, size=size)
-    with av.open(path, "r") as container:
+    with decoding.open_file(str(path)) as container:
         assert sum(packet.is_keyframe for packet in container.demux()) >= COUNT / 10
 
 

@@ -1,0 +1,64 @@
+"""Memories decide what passes from one turn to the next. A new one needs only an entry in `MEMORIES`."""
+
+import re
+from typing import Protocol
+
+from .protocol import Call, Invalid
+from .state import State
+
+
+class Memory(Protocol):
+    form: str
+    """What the instructions show between the thought and the call."""
+    explanation: str
+
+    def grammar(self, max_tokens: int) -> str:
+        """Lark rules that define `memory`, the text that `form` describes."""
+        ...
+
+    def after(self, call: Call, state: State) -> str | Invalid:
+        """The memory for the next turn."""
+        ...
+
+
+class Summary:
+    """ReViSe's summary-as-state: five fields that the policy rewrites whenever it looks further."""
+
+    form = (
+        "<summarize>P: frames seen so far O: what they show H: your hypothesis U: what is uncertain "
+        "R: why you want the next frames</summarize>"
+    )
+    explanation = "You will remember nothing but your last summary, so put into it all that matters.\n"
+    _FIELDS = re.compile(r"P:(?>.*?\bO:)(?>.*?\bH:)(?>.*?\bU:)(?>.*?\bR:)", re.DOTALL)
+
+    def grammar(self, max_tokens: int) -> str:
+        # A field runs to the next one's name. If it is too long, `named` drops out a token early and the name is forced.
+        limit = max(2, max_tokens // 5)
+        rules = [
+            'memory: "<summarize>" /\\s?P:/ to_o to_h to_u to_r last "</summarize>"',
+            f"last[max_tokens={limit}]: /[^<]*/",
+            f"cut[max_tokens={limit}]: /[^<]+/",
+        ]
+        for name, rule in zip("OHUR", "ohur"):
+            rules.append(f'to_{rule}: named_{rule} | cut " {name}:"')
+            rules.append(f"named_{rule}[lazy, max_tokens={limit - 1}]: /([^<]*[\\s.,;])?{name}:/")
+        return "\n".join(rules)
+
+    def after(self, call: Call, state: State) -> str | Invalid:
+        if call.summary is None or not self._FIELDS.match(call.summary):
+            return Invalid("no_summary", "Before you look further, summarize with P:, O:, H:, U: and R: in this order.")
+        return call.summary
+
+
+class NoMemory:
+    form = ""
+    explanation = ""
+
+    def grammar(self, max_tokens: int) -> str:
+        return 'memory: ""'
+
+    def after(self, call: Call, state: State) -> str | Invalid:
+        return ""
+
+
+MEMORIES: dict[str, Memory] = {"summary": Summary(), "none": NoMemory()}

@@ -1,5 +1,6 @@
 """A question about a video."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from string import ascii_uppercase
 
@@ -17,6 +18,8 @@ class Question:
     """An option's letter, the reference text of an open-ended question, or None where answers are hidden."""
     other_answers: tuple[str, ...] = ()
     """Also right: the letters of options that repeat the right one, or further reference texts."""
+    hint: str = ""
+    """Shown to the policy after the question."""
     benchmark: str | None = None
     """The benchmark whose official score applies."""
     categories: tuple[tuple[str, str], ...] = ()
@@ -45,3 +48,11 @@ class Question:
 def comparable(text: str) -> str:
     """The form in which two spellings of one answer are equal."""
     return " ".join(text.split()).removesuffix(".").casefold()
+
+
+def letters_of(text: str, options: Sequence[str]) -> list[str]:
+    """The letters of the options that read `text`. An exact match comes first, as "Co" and "CO" may both be options."""
+    pairs = list(zip(ascii_uppercase, options))
+    wanted = comparable(text)
+    exact = [letter for letter, option in pairs if option == text]
+    return exact or [letter for letter, option in pairs if comparable(option) == wanted]

@@ -1,0 +1,166 @@
+"""Load question files, and check that their videos are there."""
+
+import glob
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+from ..env import InputError, Question
+from ..env.errors import require_at_least
+from .benchmarks import recognise
+from .distractors import with_distractors
+from .files import read_mapping, read_rows
+from .options import AnswerFormat
+from .records import ID_FIELDS, questions_from_rows
+from .rows import Row, brief, located
+from .source import Source
+
+SubtitleUse = Literal["auto", "with", "without"]
+
+logger = logging.getLogger(__name__)
+
+_PARTS = ("[1-9]_*.json", "*_video.json", "*.parquet", "*/*.parquet")
+"""The files of benchmarks that come in parts: MLVU's tasks, Video-MMMU's tracks, and the hub's shards."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataConfig:
+    data: str
+    """A question file (CSV, JSON, JSON lines or parquet), a quoted glob, or MLVU's or Video-MMMU's folder of them."""
+    videos: str | None = None
+    """The folder of videos; by default the question file's own."""
+    answer_format: AnswerFormat = "auto"
+    """How answers name an option: letter, text, index0 (0 is the first) or index1. auto stops where it is ambiguous."""
+    answers_file: str | None = None
+    """A JSON object of answers by question id, for a question file that lacks them."""
+    subset: str | None = None
+    """Keep only these categories, separated by commas: long, duration=long, or public for EgoSchema's 500."""
+    max_questions: int | None = None
+    """Keep only this many questions, from the start."""
+    subtitles: SubtitleUse = "auto"
+    """Whether subtitles are shown. auto shows those that the file names, so Video-MME runs without."""
+    subtitle_dir: str | None = None
+    """The folder of subtitles; by default subtitles/ or subtitle/ beside the questions or the videos."""
+    hints: bool = False
+    """Show VideoEspresso's written evidence with each question."""
+    distractors: int = 0
+    """Turn open-ended questions into multiple choice with this many wrong options, taken from other rows."""
+    distractor_seed: int = 0
+    """Decides which distractors are drawn, and their order."""
+
+    def __post_init__(self) -> None:
+        require_at_least(self, 1, "max_questions")
+        if not 0 <= self.distractors <= 25:
+            raise InputError(f"distractors must be from 0 to 25, got {self.distractors}")
+        for name, allowed in (("answer_format", get_args(AnswerFormat)), ("subtitles", get_args(SubtitleUse))):
+            if getattr(self, name) not in allowed:
+                raise InputError(f"{name} must be one of {', '.join(allowed)}, got {getattr(self, name)!r}")
+
+    def load(self) -> list[Question]:
+        """Read the questions. No video is opened, and none needs to exist."""
+        questions = _read_files(self)
+        if self.distractors:
+            questions = with_distractors(questions, self.distractors, self.distractor_seed)
+        if self.subset:
+            questions = _subset(questions, self.subset)
+        if self.subtitles == "with" and not any(question.subtitles for question in questions):
+            raise InputError(f"{self.data}: found no subtitles for any question; set subtitle_dir to their folder")
+        questions = questions[: self.max_questions]
+        if hidden := [question.id for question in questions if question.answer is None]:
+            logger.warning(
+                "%s: %d of %d questions have no answer (%s, …)", self.data, len(hidden), len(questions), hidden[0]
+            )
+        return questions
+
+
+def load_questions(path: str | Path, videos: str | Path | None = None, **settings: Any) -> list[Question]:
+    """Read a question file, ours or a benchmark's. `settings` are `DataConfig`'s; bad input raises `InputError`."""
+    return DataConfig(data=str(path), videos=None if videos is None else str(videos), **settings).load()
+
+
+def require_videos(questions: Sequence[Question]) -> None:
+    """Raise `InputError` if a video, or a subtitle file in use, is missing."""
+    videos = [question.video_path for question in questions]
+    subtitles = [question.subtitles.path for question in questions if question.subtitles]
+    for kind, paths, remedy in (
+        ("videos", videos, "Set --videos to the folder that holds them, or remove their questions."),
+        ("subtitle files", subtitles, "Set --subtitle_dir to the folder that holds them, or --subtitles without."),
+    ):
+        distinct = dict.fromkeys(paths)
+        if missing := [path for path in distinct if not os.path.isfile(path)]:
+            more = [f"and {len(missing) - 5} more"] if missing[5:] else []
+            listing = "".join(f"  {line}\n" for line in missing[:5] + more)
+            raise InputError(f"{len(missing)} of {len(distinct)} {kind} are missing:\n{listing}{remedy}")
+
+
+def _absolute(path: str) -> Path:
+    return Path(os.path.expanduser(path)).absolute()
+
+
+def _files(data: str) -> list[Path]:
+    path = _absolute(data)
+    if not os.path.isdir(path):
+        return [path] if os.path.exists(path) else sorted(map(Path, glob.glob(str(path)))) or [path]
+    for pattern in _PARTS:
+        if parts := sorted(path.glob(pattern)):
+            return parts
+    raise InputError(f"{data} is a folder; name the question file in it, or several with a quoted glob")
+
+
+def _read_files(config: DataConfig) -> list[Question]:
+    answers = read_mapping(_absolute(config.answers_file)) if config.answers_file else {}
+    places: dict[str, str] = {}
+    questions = []
+    for path in _files(config.data):
+        source = Source(
+            path=path,
+            videos=_absolute(config.videos) if config.videos else path.parent,
+            subtitle_dir=_absolute(config.subtitle_dir) if config.subtitle_dir else None,
+            hints=config.hints,
+        )
+        rows = _records(source, config, answers)
+        for (place, _), question in zip(rows, questions_from_rows(rows, source.videos)):
+            if question.id in places:
+                raise InputError(f"{place}: id {brief(question.id)} is also at {places[question.id]}; make ids unique")
+            places[question.id] = place
+            questions.append(question)
+    if answers and not answers.keys() & places:
+        raise InputError(f"{config.answers_file}: its keys match no question; use ids like {questions[0].id!r}")
+    return questions
+
+
+def _records(source: Source, config: DataConfig, answers: dict[str, Any]) -> list[tuple[str, Row]]:
+    """A file's rows in our own format, with the settings applied."""
+    rows = list(read_rows(source.path))
+    if not rows:
+        raise InputError(f"{source.path}: holds no questions; check that it is the right file")
+    benchmark = recognise([row for _, row in rows])
+    for number, (place, row) in enumerate(rows, 1):
+        with located(place):
+            row["id"] = row.text(*ID_FIELDS, "_key") or f"{source.path.stem}_{number}"
+            shown = config.subtitles == "with" or (config.subtitles == "auto" and bool(row.text("subtitle_path")))
+            if benchmark:
+                row.update(benchmark[1](row, source), benchmark=benchmark[0])
+            name = row.text("subtitle_path").replace("\\", "/")
+            row["subtitle_path"] = str(source.subtitle(name)) if shown and name else None
+            if row["id"] in answers:
+                row["answer"] = answers[row["id"]]
+            if config.answer_format != "auto":
+                row["answer_format"] = config.answer_format
+    return rows
+
+
+def _subset(questions: Sequence[Question], subset: str) -> list[Question]:
+    def names(question: Question) -> set[str]:
+        return {name.casefold() for pair in question.categories for name in (pair[1], "=".join(pair))}
+
+    wanted = {name.strip().casefold() for name in subset.split(",")}
+    if unknown := wanted.difference(*map(names, questions)):
+        known = sorted({"=".join(pair) for question in questions for pair in question.categories})
+        raise InputError(
+            f"subset {min(unknown)!r} matches no question; the categories: {', '.join(known[:60]) or 'none'}"
+        )
+    return [question for question in questions if wanted & names(question)]

@@ -8,7 +8,6 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from fractions import Fraction
-from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -63,15 +62,18 @@ class Video:
         with self._explained():
             self._track, self._origin, end = _probe(self.path)
         self.duration_s = self._seconds(end)
+        self._size: tuple[int, int] | None = None
 
     def __repr__(self) -> str:
         return f"Video({str(self.path)!r})"
 
-    @cached_property
+    @property
     def size(self) -> tuple[int, int]:
         """Width and height as displayed. The first use decodes a frame, as only frames carry the rotation."""
-        height, width, _ = self._read_pyav([0.0])[0][1].shape
-        return width, height
+        if self._size is None:  # Before Python 3.12, cached_property would make all videos wait on one lock.
+            height, width, _ = self._read_pyav([0.0])[0][1].shape
+            self._size = width, height
+        return self._size
 
     def frames_at(self, seconds: Sequence[float]) -> list[np.ndarray]:
         """Return the frame on screen at each time, upright and in proportion, as RGB uint8 [height, width, 3].

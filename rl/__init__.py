@@ -1,0 +1,1 @@
+"""GRPO: advantages, the loss and the trainer."""

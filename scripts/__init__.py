@@ -1,0 +1,1 @@
+"""The `foveate` command, the demo and the speed benchmarks."""

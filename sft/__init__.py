@@ -1,0 +1,1 @@
+"""Dialogues, their teachers, and supervised training on them."""

@@ -1,0 +1,1 @@
+"""What SFT and GRPO have in common: weights, micro-batches, the optimizer and checkpoints."""

@@ -1,0 +1,146 @@
+"""The one episode loop. It serves `ask`, `eval` and GRPO, whatever the policy is."""
+
+import hashlib
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Protocol
+
+from ..env import Answer, EnvConfig, Invalid, Observation, Question, TokenCost, VideoEnv, VideoError
+from .config import SamplingConfig
+
+if TYPE_CHECKING:
+    from .renderer import Example
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    observation: Observation
+    max_new_tokens: int
+    """0 asks for the probe alone."""
+    sampling: SamplingConfig
+    seed: int
+    probe: bool
+    """Whether to score each option as an immediate answer."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Completion:
+    text: str
+    prompt_tokens: int
+    reply_tokens: int
+    option_logprobs: list[float] | None = None
+    example: "Example | None" = None
+    """The very tokens that were read and written, for training."""
+    logprobs: Sequence[float] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Turn:
+    frame_times_s: list[float]
+    """The frames in this turn's prompt."""
+    completion: Completion
+    outcome: str
+    """`answer`, a tool's tag, or the reason why the reply was invalid."""
+    valid: bool
+    memory: str
+    """What the next turn is told."""
+
+
+@dataclass(kw_only=True)
+class Trajectory:
+    question: Question
+    episode: int = 0
+    """Its number among the episodes of the question."""
+    turns: list[Turn] = field(default_factory=list)
+    answer: str | None = None
+    frames: int = 0
+    """Distinct frames shown."""
+    summary_logprobs: list[float] | None = None
+    """The options' log-probabilities given only the question and the last summary."""
+    error: str | None = None
+    """Why the episode could not be finished. That is our failure or the data's, and not a wrong answer."""
+
+    @property
+    def correct(self) -> bool:
+        return self.question.is_correct(self.answer)
+
+
+Episode = Generator[Request, Completion | VideoError, Trajectory]
+
+
+class Policy(Protocol):
+    env_config: EnvConfig
+
+    @property
+    def cost(self) -> TokenCost: ...
+
+    def prepare(self, questions: Sequence[Question]) -> None:
+        """A hint that these questions come next."""
+        ...
+
+    def run(self, episodes: Iterable[Episode]) -> Iterator[Trajectory]:
+        """Answer the episodes' requests, and yield each trajectory as it ends."""
+        ...
+
+
+def play(env: VideoEnv, episode: int, sampling: SamplingConfig, step: int, probe: bool) -> Episode:
+    """One episode, as a coroutine that yields requests and receives their completions."""
+    question = env.questions[0]
+    trajectory = Trajectory(question=question, episode=episode)
+    probe = probe and bool(question.options)
+
+    def request(observation: Observation, max_new_tokens: int) -> Generator[Request, Completion | VideoError, Completion]:
+        seed = stream_seed(sampling.seed, step, question.id, episode, len(trajectory.turns))
+        result = yield Request(
+            observation=observation, max_new_tokens=max_new_tokens, sampling=sampling, seed=seed, probe=probe
+        )
+        if isinstance(result, VideoError):
+            raise result
+        return result
+
+    try:
+        observation, _ = env.reset(options={"index": 0})
+        done = False
+        while not done:
+            completion = yield from request(observation, observation.max_new_tokens)
+            times, trajectory.frames = [frame.time_s for frame in observation.frames], len(env.state.seen)
+            observation, _, terminated, truncated, info = env.step(completion.text)
+            action, done = info["action"], terminated or truncated
+            valid = not isinstance(action, Invalid)
+            outcome = "answer" if terminated else action.tag if valid else action.reason
+            trajectory.turns.append(
+                Turn(frame_times_s=times, completion=completion, outcome=outcome, valid=valid, memory=env.state.memory)
+            )
+            trajectory.answer = action.text if isinstance(action, Answer) else None
+        if probe and (remembered := env.memory_observation()):
+            trajectory.summary_logprobs = (yield from request(remembered, 0)).option_logprobs
+    except VideoError as error:
+        trajectory.error, trajectory.answer = str(error), None
+    return trajectory
+
+
+def roll_out(
+    policy: Policy,
+    questions: Sequence[Question],
+    sampling: SamplingConfig | None = None,
+    *,
+    episodes: int = 1,
+    step: int = 0,
+    probe: bool = False,
+) -> Iterator[Trajectory]:
+    """Play `episodes` episodes of each question. Trajectories come in the order in which they end."""
+
+    def start() -> Iterator[Episode]:
+        for index, question in enumerate(questions):
+            if index % 64 == 0:
+                policy.prepare(questions[index + 64 * bool(index) : index + 128])
+            for episode in range(episodes):
+                env = VideoEnv([question], policy.env_config, policy.cost)
+                yield play(env, episode, sampling or SamplingConfig(), step, probe)
+
+    return policy.run(start())
+
+
+def stream_seed(*names: object) -> int:
+    """62 bits that depend on nothing but `names`: not on the batch, the rank or the process."""
+    return int.from_bytes(hashlib.blake2b(repr(names).encode(), digest_size=8).digest()) >> 2

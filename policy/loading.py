@@ -1,0 +1,47 @@
+"""Load a model from the hub, a checkpoint folder or a LoRA folder."""
+
+import os
+from typing import Any
+
+import torch
+from peft import PeftConfig, PeftModel
+from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
+from transformers.utils.peft_utils import find_adapter_config_file
+
+from ..env import InputError
+from .config import ModelConfig
+from .families import family_of
+
+
+def placement(config: ModelConfig) -> tuple[torch.device, torch.dtype]:
+    if config.use_cpu or not torch.cuda.is_available():
+        return torch.device("cpu"), torch.bfloat16 if config.bf16 else torch.float32
+    # Packs differ in size at every step, which would fragment fixed segments. Read when CUDA first allocates.
+    if "PYTORCH_ALLOC_CONF" not in os.environ:
+        os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
+    device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+    torch.cuda.set_device(device)
+    bf16 = torch.cuda.is_bf16_supported(including_emulation=False) if config.bf16 is None else config.bf16
+    return device, torch.bfloat16 if bf16 else torch.float32
+
+
+def load_model(config: ModelConfig) -> tuple[Any, Any]:
+    """Return the model, as a `PeftModel` if it is a LoRA, and its processor."""
+    device, dtype = placement(config)
+    try:
+        adapter = find_adapter_config_file(config.model) and PeftConfig.from_pretrained(config.model)
+        base = str(adapter.base_model_name_or_path) if adapter else config.model
+        family_of(AutoConfig.from_pretrained(base).model_type)
+        processor = AutoProcessor.from_pretrained(base)
+        model, report = AutoModelForImageTextToText.from_pretrained(
+            base, dtype=dtype, device_map=device if device.type == "cuda" else None, output_loading_info=True
+        )
+    except InputError:
+        raise
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot load model {config.model}: {error}") from error
+    if missing := sorted(report["missing_keys"]):
+        raise InputError(f"model {base} lacks {len(missing)} weights, such as {missing[0]}; download or save it again")
+    if adapter:
+        model = PeftModel.from_pretrained(model, config.model, is_trainable=True, autocast_adapter_dtype=False)
+    return model.eval(), processor

@@ -1,0 +1,89 @@
+"""A transformers model as a policy."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from ..env import EnvConfig, Question, VideoError
+from ..env.video_env import open_video
+from .config import ModelConfig
+from .decoder import Decoder
+from .device import Stopwatch
+from .encoder import FrameEncoder
+from .episode import Completion, Episode, Request, Trajectory
+from .families import family_of
+from .renderer import Example, Renderer
+from .sampler import Job, Sampler
+
+
+class LocalPolicy:
+    """Batches whatever its episodes have pending. It takes over `network`, whose attention it replaces."""
+
+    def __init__(self, network: Any, processor: Any, config: ModelConfig, env_config: EnvConfig) -> None:
+        self.config, self.env_config = config, env_config
+        self.family = family_of(network.config.model_type)(processor, env_config.max_pixels)
+        self.renderer = Renderer(self.family)
+        compiled = network.device.type == "cuda" if config.compile is None else config.compile
+        self.stopwatch = Stopwatch(network.device)
+        self.decoder = Decoder(network, self.family, self.renderer.banned_ids(network.lm_head.out_features), compiled)
+        self.encoder = FrameEncoder(network, self.family, compiled, self.stopwatch)
+        self.sampler = Sampler(self.decoder, self.encoder, self.renderer, config)
+
+    @property
+    def cost(self) -> Renderer:
+        return self.renderer
+
+    def prepare(self, questions: Sequence[Question]) -> None:
+        for path in dict.fromkeys(question.video_path for question in questions):
+            # An unreadable file is reported by the episode that opens it.
+            self.encoder.pool.submit(lambda path=path: open_video(path, self.env_config.decoder).size)
+
+    def run(self, episodes: Iterable[Episode]) -> Iterator[Trajectory]:
+        waiting = iter(episodes)
+        pending: dict[Episode, Request] = {}
+
+        def resume(episode: Episode, result: Any) -> Iterator[Trajectory]:
+            try:
+                pending[episode] = episode.send(result)
+            except StopIteration as end:
+                pending.pop(episode, None)
+                yield end.value
+
+        while True:
+            while len(pending) < self.config.batch_size and (episode := next(waiting, None)):
+                yield from resume(episode, None)
+            if not pending:
+                return
+            for episode, result in list(zip(pending, self.complete(list(pending.values())))):
+                yield from resume(episode, result)
+
+    def complete(self, requests: Sequence[Request]) -> list[Completion | VideoError]:
+        self.encoder.prefetch(frame for request in requests[:16] for frame in request.observation.frames)
+        jobs = [self._job(request) for request in requests]
+        self.sampler.run(jobs)
+        failures, self.encoder.failures = self.encoder.failures, {}
+        return [
+            next((failures[frame] for *_, frame in job.prompt.frames if frame in failures), self._completion(job))
+            for job in jobs
+        ]
+
+    def _job(self, request: Request) -> Job:
+        observation = request.observation
+        prompt = self.renderer.prompt(observation)
+        return Job(
+            prompt=prompt,
+            max_new_tokens=request.max_new_tokens,
+            temperature=request.sampling.temperature,
+            seed=request.seed,
+            grammar=observation.grammar if request.sampling.constrain else None,
+            probes=self.renderer.probes(prompt, observation.letters) if request.probe else (),
+        )
+
+    def _completion(self, job: Job) -> Completion:
+        return Completion(
+            text=self.renderer.decode(job.reply),
+            prompt_tokens=len(job.prompt),
+            reply_tokens=len(job.reply),
+            option_logprobs=job.probe_logprobs or None,
+            example=Example(job.prompt, job.reply),
+            logprobs=job.logprobs,
+        )

@@ -1,0 +1,127 @@
+"""Fill typed dataclasses from a YAML file and from flags, the same way for every command."""
+
+import argparse
+import ast
+import difflib
+import inspect
+import itertools
+import re
+import typing
+from collections.abc import Sequence
+from dataclasses import MISSING, Field, fields
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import TypeAdapter, ValidationError
+
+from ..env import EnvConfig, InputError
+from ..policy import saved_agent
+
+_RECIPES = Path(__file__).parent.parent / "configs"
+_MAX_CONFIG_BYTES = 2**20
+_BY_TOKENS = "set questions_per_step (GRPO) or dialogues_per_step (SFT); micro-batches are sized by tokens"
+_HINTS = {
+    "per_device_train_batch_size": _BY_TOKENS,
+    "gradient_accumulation_steps": _BY_TOKENS,
+    "model_name_or_path": "use model",
+    "max_completion_length": "use max_new_tokens",
+}
+
+
+def parse(command: str, classes: Sequence[type], argv: Sequence[str], positional: Sequence[str] = ()) -> list[Any]:
+    """One instance of each class. Flags override the file, which overrides the agent settings that a model carries."""
+    known = {field.name: (cls, field) for cls in classes for field in fields(cls)}
+    parser = argparse.ArgumentParser(command, allow_abbrev=False, argument_default=argparse.SUPPRESS)
+    parser.add_argument("--config", metavar="FILE", help="A YAML file with any of these keys, or a shipped recipe.")
+    wants_help = bool({"-h", "--help"} & set(argv))
+    for name, (cls, field) in known.items():
+        _add_flag(parser, field, name in positional, _help(cls, field) if wants_help else "")
+    flags, unknown = parser.parse_known_args(argv)
+    if unknown:
+        raise _unknown_key("the command line", unknown[0].lstrip("-").partition("=")[0], known)
+
+    given = vars(flags)
+    sources = [(path, _read_config(path))] if (path := given.pop("config", None)) else []
+    values = {}
+    for source, entries in [*sources, ("the command line", given)]:
+        for key, value in entries.items():
+            if key not in known:
+                raise _unknown_key(source, key, known)
+            values[key] = _convert(source, known[key][1], value)
+    if missing := [f"--{name}" for name, (_, field) in known.items() if field.default is MISSING and name not in values]:
+        raise InputError(f"{command} needs {' and '.join(missing)}")
+    if EnvConfig in classes and "model" in values:
+        values = saved_agent(values["model"], values.get("agent")) | values
+    return [cls(**{f.name: values[f.name] for f in fields(cls) if f.name in values}) for cls in classes]
+
+
+def _add_flag(parser: argparse.ArgumentParser, field: Field[Any], positional: bool, text: str) -> None:
+    if positional:
+        parser.add_argument(field.name, metavar=field.name.upper(), help=text)
+        return
+    options: dict[str, Any] = {"help": text, "metavar": ""}
+    if _is_list(field):
+        options |= {"nargs": "*"}
+    elif bool in (field.type, *typing.get_args(field.type)):
+        options |= {"nargs": "?", "const": "true"}
+    parser.add_argument(*dict.fromkeys([f"--{field.name}", f"--{field.name.replace('_', '-')}"]), **options)
+
+
+def _is_list(field: Field[Any]) -> bool:
+    return tuple in map(typing.get_origin, (field.type, *typing.get_args(field.type)))
+
+
+def _read_config(name: str) -> dict[str, Any]:
+    shipped = _RECIPES / name.removeprefix("configs/")
+    path = Path(name) if Path(name).exists() or not shipped.is_file() else shipped
+    try:
+        if path.stat().st_size > _MAX_CONFIG_BYTES:
+            raise InputError(f"{name} is over 1 MiB, too large for a config; give a YAML file of settings")
+        root = yaml.compose(path.read_bytes(), yaml.BaseLoader)
+    except (OSError, yaml.YAMLError) as error:
+        raise InputError(f"cannot read config {name}: {error}") from error
+    if not isinstance(root, yaml.MappingNode):
+        raise InputError(f"{name} must hold lines of `key: value`")
+    # Values stay text until their field's type reads them: YAML would take 1e-6 for text, and 007 or no for other things.
+    entries: dict[str, Any] = {}
+    for key, node in root.value:
+        where, items = f"{name}, line {key.start_mark.line + 1}", node.value if isinstance(node.value, list) else [node]
+        if not all(isinstance(item, yaml.ScalarNode) for item in [key, *items]):
+            raise InputError(f"{where}: keys are flat; move the entries under it to the top level")
+        if key.value in entries:
+            raise InputError(f"{where}: {key.value} is set twice; keep one")
+        entries[key.value] = [item.value for item in items] if isinstance(node, yaml.SequenceNode) else node.value
+    return entries
+
+
+def _convert(source: str, field: Field[Any], value: str | list[str]) -> Any:
+    if type(None) in typing.get_args(field.type) and value in ("", "~", "null", "None"):
+        return None
+    if _is_list(field) and isinstance(value, str):
+        value = [value] if value else []
+    try:
+        return TypeAdapter(field.type).validate_python(value)
+    except ValidationError as error:
+        raise InputError(f"{source}: {field.name} is {value!r}: {error.errors()[0]['msg']}") from error
+
+
+def _unknown_key(source: str, key: str, known: dict[str, Any]) -> InputError:
+    close = difflib.get_close_matches(key.lower(), known, 1)
+    remedy = _HINTS.get(key) or (f"did you mean {close[0]}?" if close else "see --help")
+    return InputError(f"{source}: unknown key {key!r}; {remedy}")
+
+
+def _help(cls: type, field: Field[Any]) -> str:
+    default = "" if field.default in (MISSING, None, ()) else f" Default: {field.default}."
+    return (field_docs(cls).get(field.name, "") + default).strip().replace("%", "%%")
+
+
+def field_docs(cls: type) -> dict[str, str]:
+    """The docstrings under a dataclass's fields."""
+    docs = {}
+    for base in reversed(cls.__mro__[:-1]):
+        for first, second in itertools.pairwise(ast.parse(inspect.getsource(base)).body[0].body):  # pyright: ignore
+            if isinstance(first, ast.AnnAssign) and isinstance(second, ast.Expr):
+                docs[ast.unparse(first.target)] = re.sub(r"\s+", " ", ast.literal_eval(second.value))
+    return docs

@@ -1,0 +1,36 @@
+"""The `foveate` command. A command's module is imported only when it runs, so that help is instant."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+
+COMMANDS = {
+    "demo": ("demo:main", "train a tiny model on synthetic videos, in minutes and without a GPU"),
+    "ask": ("commands:ask", "answer one question about a video"),
+    "eval": ("commands:evaluate", "run a model over a question file"),
+    "questions": ("commands:questions", "print a question file as it is understood"),
+    "dialogues": ("commands:dialogues", "write scripted dialogues that teach the reply format"),
+    "train_sft": ("train:sft", "fine-tune on dialogues"),
+    "train_grpo": ("train:grpo", "optimize the EAGER reward"),
+    "check": ("check:main", "compare the fast path with plain transformers on your model and device"),
+    "bench": ("bench:main", "time foveate against its peers"),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    name, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if name not in COMMANDS:
+        lines = [f"  {command:<12}{text}" for command, (_, text) in COMMANDS.items()]
+        usage = "\n".join(["usage: foveate COMMAND [--config FILE] [--key value]...", "", *lines])
+        if name not in ("-h", "--help"):
+            sys.exit(f"foveate: no command {name!r}\n{usage}")
+        print(f"{usage}\n\n`foveate COMMAND --help` lists a command's keys.")
+        return
+
+    from ..env import InputError, VideoError
+
+    module, function = COMMANDS[name][0].split(":")
+    try:
+        getattr(importlib.import_module(f"{__package__}.{module}"), function)(arguments)
+    except (InputError, VideoError) as error:
+        sys.exit(f"foveate {name}: {error}")

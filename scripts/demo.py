@@ -1,0 +1,138 @@
+"""`foveate demo`: the whole pipeline on synthetic videos and a tiny model, with no download and no GPU."""
+
+import json
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ..env import EnvConfig, InputError, Observation, Question, VideoEnv
+from ..env.protocol import answer_reply, select_reply
+from ..evaluation import evaluate
+from ..policy import ModelConfig, load_policy, saved_agent
+from ..sft.dialogues import Dialogue, replay, write_dialogues
+from ..sft.teacher import teach
+from ..tasks import write_questions
+from ..tasks.synthetic import COLOURS, CUES, SECONDS, SIDES, WINDOWS, Scene
+from . import train
+from .arguments import parse
+from .commands import Output
+
+_VIDEOS = {"practice": 256, "train": 256, "test": 256}
+_DIALOGUES_PER_VIDEO = 8
+_WORDS = "|".join([*CUES, *COLOURS, *SIDES])
+_PIECES = rf"</?[a-z]+>| ?(?:{_WORDS})\b|\d+\.\d|\d+|(?<=>)[A-D](?=<)"
+"""Tags, numbers and the task's words are tokens, and so is each stretch of text between them."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Demo(Output):
+    seed: int = 0
+
+
+def main(argv: Sequence[str]) -> None:
+    [demo] = parse("foveate demo", [Demo], argv)
+    out = Path(demo.output_dir)
+    if out.exists() and any(out.iterdir()):
+        raise InputError(f"{out} is not empty; choose another output_dir, or delete it")
+    common = ["--seed", str(demo.seed), "--use_cpu"]
+    sft = ["--config", "demo/sft.yaml", "--data", f"{out}/data/dialogues.jsonl", "--output_dir", f"{out}/sft", *common]
+    (out / "init").mkdir(parents=True)
+    sft += ["--model", f"{out}/init"]
+    env = parse("demo", train.SFT_CLASSES, sft)[-1]
+
+    print("1/4 Writing videos and a tiny Qwen2.5-VL")
+    test, dialogues = write_data(out / "data", env, demo.seed)
+    write_model(out / "init", env, dialogues, demo.seed)
+    print("2/4 SFT: a teacher who does not know the cue shows the format")
+    train.sft(sft)
+    print("3/4 GRPO: the policy learns where to look")
+    grpo = ["--config", "demo/grpo.yaml", "--model", f"{out}/sft", "--data", f"{out}/data/train.jsonl"]
+    train.grpo([*grpo, "--output_dir", f"{out}/grpo", *common])
+    print("4/4 Evaluating on held-out videos")
+    compare(out, test)
+
+
+def write_data(folder: Path, env: EnvConfig, seed: int) -> tuple[list[Question], list[Dialogue]]:
+    """The teacher plays on practice videos whose cue means nothing, so its dialogues cannot give the cue away."""
+    rng = random.Random(seed)
+    splits: dict[str, dict[Question, Scene]] = {}
+    for split, count in _VIDEOS.items():
+        scenes = [Scene.draw(rng, honest_cue=split != "practice") for _ in range(count)]
+        splits[split] = {scene.write(folder / "videos" / f"{split}-{i}.mp4"): scene for i, scene in enumerate(scenes)}
+        write_questions(folder / f"{split}.jsonl", list(splits[split]))
+    dialogues = [
+        teach(question, DemoTeacher(scene), env, f"{seed} {question.id} {n}")
+        for question, scene in splits["practice"].items()
+        for n in range(_DIALOGUES_PER_VIDEO)
+    ]
+    write_dialogues(folder / "dialogues.jsonl", dialogues)
+    return list(splits["test"]), dialogues
+
+
+@dataclass(frozen=True)
+class DemoTeacher:
+    """Notes the banner, tries windows at random, and reads the flash if it meets it.
+
+    It is lucky half of the time, so that the model sees enough flashes to learn to read them.
+    """
+
+    scene: Scene
+
+    def __call__(self, env: VideoEnv, observation: Observation, rng: random.Random) -> str:
+        scene, seen = self.scene, env.state.seen_indices
+        if scene.flash_s in seen:
+            return answer_reply(str(env.question.answer), f" {scene.colour}")
+        if observation.must_answer or (env.state.turns and rng.random() < 0.5):
+            return answer_reply(rng.choice(observation.letters), "I must guess")
+        others = [start for start in WINDOWS if start not in seen and start != scene.window]
+        start = scene.window if rng.random() < 0.5 else rng.choice(others)
+        summary = f"P: the banner O: {scene.cue} {scene.side} H: none U: the flash R: find it"
+        return select_reply([start, start + 1, start + 2], summary, f" {scene.cue}{start}")
+
+
+def write_model(folder: Path, env: EnvConfig, dialogues: list[Dialogue], seed: int) -> None:
+    import torch
+
+    from ..policy.random_model import piece_processor, random_qwen
+
+    texts = {" ".join(f"{i} {i}.0" for i in range(SECONDS + 1)), "system\n", "assistant\n"}
+    for dialogue in dialogues[::_DIALOGUES_PER_VIDEO]:
+        replayed = replay(dialogue, env)
+        texts |= {reply for _, reply in replayed.lessons}
+        for observation in [replayed.remembered, *(observation for observation, _ in replayed.lessons)]:
+            if observation:
+                marked = "".join(part if isinstance(part, str) else "\0" for part in observation.parts)
+                texts |= {f"system\n{observation.instructions}", *f"user\n{marked}".split("\0")}
+    processor = piece_processor(_PIECES, texts)
+
+    torch.manual_seed(seed)
+    # Training from scratch erased the cue when weights started smaller or embeddings were tied.
+    text = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "initializer_range": 0.1}
+    text |= {"num_attention_heads": 4, "num_key_value_heads": 2}
+    vision = {"depth": 1, "hidden_size": 32, "intermediate_size": 64, "num_heads": 2, "initializer_range": 0.1}
+    model = random_qwen(processor.tokenizer, text, vision, tied=False)
+    torch.nn.init.normal_(model.get_input_embeddings().weight, std=0.3)
+    model.save_pretrained(folder)
+    processor.save_pretrained(folder)
+
+
+def compare(out: Path, test: list[Question]) -> None:
+    others = test[1:] + test[:1]
+    swapped = [replace(question, video_path=other.video_path) for question, other in zip(test, others)]
+    runs = {
+        "uniform": ("grpo", "uniform", test),
+        "sft": ("sft", "revise", test),
+        "grpo": ("grpo", "revise", test),
+        "grpo_swapped_videos": ("grpo", "revise", swapped),
+    }
+    results: dict[str, Any] = {}
+    for name, (stage, agent, questions) in runs.items():
+        env = EnvConfig(**saved_agent(str(out / stage), agent) | {"agent": agent})
+        policy = load_policy(ModelConfig(model=str(out / stage), use_cpu=True), env)
+        results[name] = evaluate(policy, questions, out / "eval" / name)
+    (out / "results.json").write_text(json.dumps(results, indent=2) + "\n")
+    print(f"\n{'':<20}{'accuracy':>9}{'frames':>8}{'turns':>7}")
+    for name, result in results.items():
+        print(f"{name:<20}{result['accuracy']:>9.1%}{result['frames']:>8.1f}{result['turns']:>7.1f}")

@@ -1,0 +1,100 @@
+"""Dialogue files hold replies and frame times. Prompts and pixels come from replaying them in the environment."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from pydantic import TypeAdapter, ValidationError
+
+from ..env import Answer, EnvConfig, InputError, Invalid, Observation, Question, TokenCost, VideoEnv
+from ..policy.checkpoint import require_version
+from ..tasks import question_from_record, question_record, read_json_lines
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class DialogueTurn:
+    frame_times_s: tuple[float, ...]
+    """The frames that the teacher saw before this reply."""
+    reply: str
+
+
+@dataclass(frozen=True)
+class Dialogue:
+    question: Question
+    turns: tuple[DialogueTurn, ...]
+    source: str = "dialogue"
+    """File and line, for messages."""
+
+
+@dataclass(frozen=True)
+class Replay:
+    lessons: list[tuple[Observation, str]]
+    """Each valid reply, after the observation that it answers."""
+    answer: str
+    remembered: Observation | None
+    """The question with the last summary and no frames."""
+
+
+_TURNS = TypeAdapter(tuple[DialogueTurn, ...])
+
+
+def write_dialogues(path: str | Path, dialogues: Iterable[Dialogue]) -> None:
+    folder = Path(path).absolute().parent
+    with Path(path).open("w", encoding="utf-8") as file:
+        for dialogue in dialogues:
+            question, video = question_record(dialogue.question), Path(dialogue.question.video_path)
+            question["video_path"] = str(video.relative_to(folder) if video.is_relative_to(folder) else video)
+            turns = _TURNS.dump_python(dialogue.turns, mode="json")
+            print(json.dumps({"format_version": FORMAT_VERSION, "question": question, "turns": turns}), file=file)
+
+
+def read_dialogues(path: str | Path, videos: str | Path | None = None) -> list[Dialogue]:
+    dialogues = []
+    for line, record in read_json_lines(path):
+        source = f"{path}, line {line}"
+        if not (isinstance(record, dict) and record.get("turns") and isinstance(record.get("question"), dict)):
+            raise InputError(f"{source} is not a dialogue; make dialogues from questions with `foveate dialogues`")
+        require_version(record.get("format_version"), FORMAT_VERSION, source)
+        try:
+            question = question_from_record(record["question"], Path(videos or Path(path).parent))
+            dialogues.append(Dialogue(question, _TURNS.validate_python(record["turns"]), source))
+        except (InputError, ValidationError) as error:
+            raise InputError(f"{source}: {error}") from error
+    if not dialogues:
+        raise InputError(f"{path} holds no dialogues; make some with `foveate dialogues`")
+    return dialogues
+
+
+def replay(dialogue: Dialogue, config: EnvConfig, cost: TokenCost | None = None) -> Replay:
+    """Play the replies again. The environment must show the frames that the teacher saw, and end where it ended."""
+    env = VideoEnv([dialogue.question], config, cost)
+    observation, _ = env.reset()
+    lessons, action, done = [], None, False
+    for number, turn in enumerate(dialogue.turns, 1):
+        shown = [frame.time_s for frame in observation.frames]
+        if done or not _same_times(shown, turn.frame_times_s):
+            found = "the episode is over" if done else f"it shows frames at {shown} s"
+            raise _mismatch(dialogue, f"turn {number} saw frames at {list(turn.frame_times_s)} s, but {found}")
+        following, _, terminated, truncated, info = env.step(turn.reply)
+        action, done = info["action"], terminated or truncated
+        if not isinstance(action, Invalid):
+            lessons.append((observation, turn.reply.strip()))
+        observation = following
+    if not isinstance(action, Answer):
+        raise _mismatch(dialogue, f"its last reply is not a valid answer ({action})")
+    return Replay(lessons, action.text, env.memory_observation())
+
+
+def _same_times(a: Sequence[float], b: Sequence[float]) -> bool:
+    return len(a) == len(b) and np.allclose(a, b, rtol=0, atol=1e-3)
+
+
+def _mismatch(dialogue: Dialogue, what: str) -> InputError:
+    return InputError(
+        f"{dialogue.source} does not replay: {what}. Train with the agent settings (frames_per_turn, fps, max_turns, "
+        "max_tokens) and the video that it was written with"
+    )

@@ -1,0 +1,8 @@
+"""accelerate launch train_grpo.py --config FILE [--key value]..."""
+
+import sys
+
+from foveate.scripts.cli import main
+
+if __name__ == "__main__":
+    main(["train_grpo", *sys.argv[1:]])

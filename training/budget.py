@@ -1,0 +1,50 @@
+"""Choose a micro-batch that fits the device."""
+
+from dataclasses import dataclass
+
+from ..policy.decoder import Decoder
+from ..policy.device import free_bytes
+from .config import TrainConfig
+
+_MOST_TOKENS = 16384
+"""Beyond this a larger pass is no faster."""
+_FEWEST_TOKENS = 3072
+"""Below this, repeated prefixes and per-pass costs outweigh recomputing some layers."""
+_CPU_BYTES = 2**32
+
+
+@dataclass(frozen=True)
+class Budget:
+    tokens: int
+    checkpointed_layers: int
+
+
+def choose_budget(decoder: Decoder, config: TrainConfig, longest: int, free: int) -> Budget:
+    """The largest pass that fits in `free` bytes, with as few layers recomputed as the longest sequence allows."""
+    layers = len(decoder.body.layers)
+    free -= _fixed_bytes(decoder)
+    fitting = [int(free // _bytes_per_token(decoder, count)) for count in range(layers + 1)]
+    wanted = max(longest, config.micro_batch_tokens or (_FEWEST_TOKENS if decoder.device.type == "cuda" else 0))
+    if config.gradient_checkpointing is None:
+        count = next((count for count, tokens in enumerate(fitting) if tokens >= wanted), layers)
+    else:
+        count = layers * config.gradient_checkpointing
+    return Budget(config.micro_batch_tokens or max(1, min(fitting[count], _MOST_TOKENS)), count)
+
+
+def available_bytes(decoder: Decoder, limit_gb: float | None) -> int:
+    return free_bytes(decoder.device, limit_gb) if decoder.device.type == "cuda" else _CPU_BYTES
+
+
+def _bytes_per_token(decoder: Decoder, checkpointed: int) -> float:
+    """Activations kept for the backward pass, and the working space of the layer that is running."""
+    hidden, inner = decoder.config.hidden_size, decoder.config.intermediate_size
+    layer = 5.5 * hidden + 2 * inner if decoder.compiled else 14 * hidden + 4 * inner
+    kept = len(decoder.body.layers) - checkpointed
+    return decoder.dtype.itemsize * (kept * layer + checkpointed * hidden + 3 * layer)
+
+
+def _fixed_bytes(decoder: Decoder) -> int:
+    """The head's chunks of logits and, if it is trained, its gradient in fp32 and twice in bf16."""
+    head = decoder.head
+    return 2**29 + 8 * head.in_features * head.out_features * head.weight.requires_grad

@@ -1,0 +1,115 @@
+"""The model under training, with the two views of it that training needs: the sampling policy and the reference."""
+
+import copy
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from peft import LoraConfig, PeftModel, get_peft_model
+from peft.tuners.lora import LoraLayer
+
+from ..env import EnvConfig, InputError
+from ..policy import ModelConfig
+from ..policy.families import family_of
+from ..policy.local import LocalPolicy
+from .config import TrainConfig
+
+
+class Learner:
+    def __init__(
+        self,
+        model: Any,
+        processor: Any,
+        model_config: ModelConfig,
+        env_config: EnvConfig,
+        config: TrainConfig,
+        *,
+        with_reference: bool,
+    ) -> None:
+        family = family_of(model.config.model_type)
+        if isinstance(model, PeftModel) and config.use_peft is False:
+            model = model.merge_and_unload()  # pyright: ignore[reportCallIssue]
+        if not isinstance(model, PeftModel):
+            model.requires_grad_(not config.use_peft)
+            for name in family.vision_tower:
+                model.get_submodule(name).requires_grad_(False)
+        reference = _frozen_twin(_network(model), keep_values=True) if with_reference else None
+        if config.use_peft and not isinstance(model, PeftModel):
+            model = _with_lora(model, family.language_model, config)
+
+        self.model, self.processor, self.network = model, processor, _network(model)
+        twin = _frozen_twin(self.network, keep_values=False)
+        for name, module in list(twin.named_modules()):
+            if isinstance(module, LoraLayer):
+                twin.set_submodule(name, module.get_base_layer())
+        self.policy = LocalPolicy(twin, processor, model_config, env_config)
+        self.decoder = self.policy.decoder.on(self.network)
+        self.reference = self.policy.decoder.on(reference) if reference else None
+        self._changing = [
+            (weight, module, key)
+            for name, module in self.network.named_modules()
+            if isinstance(module, LoraLayer) or ("lora_" not in name and _trainable(module))
+            for key, weight in twin.get_submodule(name).named_parameters(recurse=False)
+            if key == "weight" or not isinstance(module, LoraLayer)
+        ]
+        self._drop_weights()
+        # Wrappers such as DeepSpeed's engine must see the whole loss happen inside `forward`.
+        self.network.forward = _call
+
+    @contextmanager
+    def sampling(self) -> Iterator[LocalPolicy]:
+        """The policy, on the weights of this moment. Outside this block it has none, so it cannot use stale ones."""
+        with torch.no_grad():
+            for weight, module, key in self._changing:
+                weight.data = _current_value(module, key)
+        try:
+            yield self.policy
+        finally:
+            self.policy.sampler.release()
+            self._drop_weights()
+
+    def _drop_weights(self) -> None:
+        for weight, *_ in self._changing:
+            weight.data = weight.new_empty(0)
+
+
+def _call(compute: Callable[[], torch.Tensor]) -> torch.Tensor:
+    return compute()
+
+
+def _network(model: Any) -> Any:
+    return model.get_base_model() if isinstance(model, PeftModel) else model
+
+
+def _trainable(module: torch.nn.Module) -> bool:
+    return any(weight.requires_grad for weight in module.parameters(recurse=False))
+
+
+def _frozen_twin(network: Any, *, keep_values: bool) -> Any:
+    """A copy that shares the weights' memory; with `keep_values`, only of those that training leaves alone."""
+    memo = {
+        id(p): torch.nn.Parameter(p.data.clone() if keep_values and p.requires_grad else p.data, requires_grad=False)
+        for p in network.parameters()
+    }
+    return copy.deepcopy(network, memo).eval()
+
+
+def _current_value(module: Any, key: str) -> torch.Tensor:
+    """A weight as the sampler needs it: the trainer's own memory, or a copy with the LoRA merged in."""
+    if isinstance(module, LoraLayer):
+        return module.get_base_layer().weight + module.get_delta_weight("default")  # pyright: ignore
+    return getattr(module, key).data
+
+
+def _with_lora(model: Any, language_model: str, config: TrainConfig) -> Any:
+    layers = model.get_submodule(language_model).layers
+    linear = {name.rpartition(".")[2] for name, m in layers.named_modules() if isinstance(m, torch.nn.Linear)}
+    if not config.lora_target_modules or not set(config.lora_target_modules) <= linear:
+        raise InputError(f"lora_target_modules must be among {sorted(linear)}, got {config.lora_target_modules}")
+    # A bare name such as up_proj would also match the vision tower.
+    targets = rf"{re.escape(language_model)}\.layers\..*\.({'|'.join(config.lora_target_modules)})"
+    lora = LoraConfig(r=config.lora_r, lora_alpha=config.lora_alpha, target_modules=targets)
+    # The adapters compute in the model's precision, and get fp32 masters like any other weight.
+    return get_peft_model(model, lora, autocast_adapter_dtype=False)

@@ -28,7 +28,8 @@ _DENIAL = re.compile(
     re.IGNORECASE,
 )
 _REJECTED = re.compile(
-    r"[)\]\"']* (?:(?:is|are|was|seems?|does|do)(?:n't| not| wrong| incorrect| false| unlikely| ruled out)|can't|cannot)\b"
+    r"[)\]\"']* (?:(?:is|are|was|seems?|does|do)"
+    r"(?:n't| not| wrong| incorrect| false| unlikely| ruled out)|can't|cannot)\b"
 )
 _ENDORSED = re.compile(r"[)\]\"']* is (?:the )?(?:correct|right|best|answer)\b")
 _LISTED = re.compile(
@@ -59,13 +60,11 @@ def read_choice(text: str, options: Sequence[str]) -> str | None:
     A stated answer ("the answer is B") outranks other letters, and letters outrank quoted option texts. Options that
     are denied ("not A", "C is wrong") do not count.
     """
-    plain = _plain(text)
-    if bare := _BARE.fullmatch(plain):
-        named = {bare[1].upper()} & set(ascii_uppercase[: len(options)])
-        if named:
-            return named.pop()
+    plain, letters = _plain(text), set(ascii_uppercase[: len(options)])
+    if (bare := _BARE.fullmatch(plain)) and bare[1].upper() in letters:
+        return bare[1].upper()
     named = set(letters_of(text.strip(), options) if plain else "") or _named(plain, [_plain(o) for o in options])
-    return named.pop() if len(named) == 1 and named <= set(ascii_uppercase[: len(options)]) else None
+    return named.pop() if len(named) == 1 and named <= letters else None
 
 
 def _plain(text: str) -> str:
@@ -104,11 +103,19 @@ def _mentions(text: str, options: Sequence[str]) -> Iterator[_Mention]:
         start, end = match.span()
         if match["quote"]:
             yield _Mention(set(letters_of(match[0], options)), start, end, by_letter=False)
-            continue
-        letter = match[0].upper()
-        doubtful = letter in names or (letter in "AI" and not (letter == "A" and _AS_A_SUBJECT.match(text, end)))
-        if not (doubtful and _AS_A_WORD.match(text, end)) or _AS_A_LABEL.search(text[max(0, start - 8) : start]):
-            yield _Mention({letter}, start, end, by_letter=True)
+        elif not _is_word(text, start, names):
+            yield _Mention({match[0].upper()}, start, end, by_letter=True)
+
+
+def _is_word(text: str, at: int, names: set[str]) -> bool:
+    """Whether the letter is the article, the pronoun or somebody's name."""
+    before = text[max(0, at - _WINDOW) : at]
+    if not _AS_A_WORD.match(text, at + 1) or _AS_A_LABEL.search(before):
+        return False
+    if text[at] == "A":
+        # The article has a capital only where a sentence starts.
+        return not (_AS_A_SUBJECT.match(text, at + 1) or re.search("[a-z] $", before))
+    return text[at] == "I" or text[at] in names
 
 
 def _joined(text: str, mentions: Iterator[_Mention]) -> list[_Mention]:

@@ -53,8 +53,8 @@ def _pick(row: Row, *names: str) -> Fields:
 
 
 def _next_id(row: Row, *names: str) -> str:
-    text = row.required(*names)
-    if re.fullmatch(r"[\d\s.,'E+]+", text) and not text.isdecimal():
+    text = row.required(*names).removesuffix(".0")
+    if re.fullmatch(r"[\d\s.,'E+]+", text) and not re.fullmatch("[0-9]+", text):
         raise InputError(f"{names[0]} {brief(text)} is an id that was formatted as a number; save the column as text")
     return text
 
@@ -75,8 +75,13 @@ def _under(value: Any, *keys: str) -> Any:
     return value
 
 
+def _columns(row: Row, prefix: str) -> list[str] | None:
+    """Where every question has all its options, a blank last one is an option and not padding."""
+    return [row.text(name) for index in range(26) if (name := f"{prefix}{index}") in row] or None
+
+
 def _nextqa(row: Row, source: Source) -> Fields:
-    return _next(row, source) | {"answer_format": "index0"}
+    return _next(row, source) | {"options": _columns(row, "a"), "answer_format": "index0"}
 
 
 def _nextqa_open(row: Row, source: Source) -> Fields:
@@ -87,7 +92,7 @@ def _nextqa_open(row: Row, source: Source) -> Fields:
 
 def _nextgqa(row: Row, source: Source) -> Fields:
     spans = _under(source.companion(f"gsub_{source.path.stem}.json"), row.text("video_id"), "location", row.text("qid"))
-    return _next(row, source) | {"answer_format": "text", "evidence": spans}
+    return _next(row, source) | {"options": _columns(row, "a"), "answer_format": "text", "evidence": spans}
 
 
 def _egoschema(row: Row, source: Source) -> Fields:
@@ -96,6 +101,7 @@ def _egoschema(row: Row, source: Source) -> Fields:
     return {
         "id": uid,
         "video_path": source.video([f"{uid}.mp4"], "videos"),
+        "options": _columns(row, "option_"),
         "answer": answer,
         "answer_format": "index0",
         "categories": {"split": "hidden" if answer is None else "public"},

@@ -14,7 +14,7 @@ AnswerFormat = Literal["auto", "letter", "text", "index0", "index1"]
 Readings = dict[str, list[str]]
 """The right letters under each format that an answer fits."""
 
-OPTION_FIELDS = ("options", "choices", "candidates", "option")
+_OPTION_FIELDS = ("options", "choices", "candidates", "option")
 _INDICES = {"index0": 0, "index1": 1}
 _COLUMN = re.compile(r"(?:(?:options?|choices?|opt)[_.]?|answer_(?=[a-z]$)|a(?=\d)|(?=[a-z]$))(\d\d?|[a-z])")
 _LABEL = r"(?:\({0}\)[.:]?|{0}(?:\)|[.:](?![A-Za-z]\.)))"
@@ -25,9 +25,9 @@ _GAPS = ((r"\n[ \t]*", r"\n[ \t]*"), (r"(?<=[?:.\n])[ \t]{0,8}", r"[,;]?\s"))
 
 def given_options(row: Row) -> list[str]:
     """The options as the row lists them, labels included; empty if it lists none."""
-    value = as_nested(row.first(*OPTION_FIELDS))
+    value = as_nested(row.first(*_OPTION_FIELDS))
     if value is None:
-        columns = {name: cell for name, cell in row.items() if _COLUMN.fullmatch(name)}
+        columns = {name: cell for name, cell in row.items() if name not in _OPTION_FIELDS and _COLUMN.fullmatch(name)}
         # A lone column named x or n is not an option.
         last = ascii_lowercase[min(len(columns), 25)] if "a" in columns else ""
         return _in_order({name: cell for name, cell in columns.items() if len(name) > 1 or name <= last})

@@ -16,7 +16,7 @@ from .options import Readings, consistent_formats, given_options, readings, righ
 from .rows import Row, as_nested, as_seconds, as_text, brief, located
 
 ID_FIELDS = ("id", "question_id", "qid", "uid")
-ANSWER_FIELDS = ("answer", "golden_answer", "correct_answer", "correct_choice", "answer_index", "answer_idx", "label")
+_ANSWER_FIELDS = ("answer", "golden_answer", "correct_answer", "correct_choice", "answer_index", "answer_idx", "label")
 _VIDEO_FIELDS = ("video_path", "video_path_abs", "video", "video_file", "video_name", "video_id")
 _CATEGORY_FIELDS = ("category", "question_type", "task", "type")
 
@@ -34,7 +34,7 @@ def questions_from_rows(rows: Sequence[tuple[str, Row]], root: Path) -> list[Que
         with located(place):
             question = _question(row, root)
             answer_format = "letter" if _is_verbatim(row) else row.text("answer_format") or "auto"
-            choice = question.options and question.answer
+            choice = question.answer if question.options else None
             drafts.append((question, readings(choice, question.options, answer_format) if choice else {}))
     formats = consistent_formats([found for _, found in drafts if found])
     questions = []
@@ -98,7 +98,7 @@ def _question(row: Row, root: Path) -> Question:
         video_path=_video(row.required(*_VIDEO_FIELDS), root),
         question=text,
         options=tuple(options),
-        answer=row.text(*ANSWER_FIELDS) or None,
+        answer=row.text(*_ANSWER_FIELDS) or None,
         other_answers=tuple(as_text(other, "other_answers") for other in row.items_of("other_answers")),
         hint=row.text("hint"),
         benchmark=row.text("benchmark") or None,
@@ -115,7 +115,11 @@ def _is_verbatim(row: Row) -> bool:
 
 def _text_and_options(row: Row) -> tuple[str, list[str]]:
     options = given_options(row)
-    text, options = (row.text("question"), options) if _is_verbatim(row) else _tidied(row, options)
+    if not _is_verbatim(row):
+        text, options = _tidied(row, options)
+    else:
+        # MLVU has a row that is blank throughout, and counts it.
+        text = row.required("question") if any(options) else row.text("question")
     if len(options) == 1 or len(options) > 26:
         raise InputError(
             f'a question takes 2 to 26 options, like ["red", "blue"]; got {len(options)}: {brief(options)}'
@@ -132,7 +136,7 @@ def _tidied(row: Row, options: list[str]) -> tuple[str, list[str]]:
     stem, inline = split_inline(text)
     if stem and inline and (not options or list(map(comparable, options)) == list(map(comparable, inline))):
         return stem, options or inline
-    if not options and (kind == "multiple-choice" or re.fullmatch("[A-Z]", row.text(*ANSWER_FIELDS))):
+    if not options and (kind == "multiple-choice" or re.fullmatch("[A-Z]", row.text(*_ANSWER_FIELDS))):
         raise InputError(
             "found no options for what looks like a multiple-choice question; give them under options, "
             "or in columns A, B, …, or set its question_type to open-ended"

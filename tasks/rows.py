@@ -17,7 +17,7 @@ class Row(dict[str, Any]):
 
     @classmethod
     def of(cls, pairs: Iterable[tuple[str, Any]]) -> "Row":
-        return cls(unique((field_name(key), value) for key, value in pairs if key.strip()))
+        return cls(unique((name, value) for key, value in pairs if (name := field_name(str(key)))))
 
     def first(self, *names: str) -> Any:
         """The value of the first of these fields that is filled in, or None."""

@@ -23,7 +23,7 @@ class Source:
         return str(_existing(places) or places[0])
 
     def subtitle(self, name: str) -> Path:
-        beside = [root / folder for root in self._roots() for folder in ("subtitles", "subtitle", "")]
+        beside = [root / folder for root in self._roots() for folder in ("", "subtitles", "subtitle")]
         places = [folder / name for folder in ([self.subtitle_dir] if self.subtitle_dir else beside)]
         return _existing(places) or places[0]
 

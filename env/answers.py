@@ -94,7 +94,7 @@ def _named(text: str, options: Sequence[str]) -> set[str]:
 
 def _mentions(text: str, options: Sequence[str]) -> Iterator[_Mention]:
     """Option texts are matched first and longest first, so that the C of "vitamin C" is not taken for a letter."""
-    phrases = {comparable(option) for option in options} - set(ascii_uppercase.lower()) - {""}
+    phrases = {comparable(option) for option in options} - set(ascii_uppercase[: len(options)].lower()) - {""}
     quotes = "|".join(map(re.escape, sorted(phrases, key=len, reverse=True))) or "(?!)"
     pattern = rf"(?<!\w)(?<!\d\.)(?P<quote>(?i:{quotes}))(?!\w|\.\d) | {_LETTER}"
     # Some benchmarks call a person by a letter: "C opens the door".

@@ -64,6 +64,8 @@ def without_labels(options: Sequence[str]) -> list[str]:
 
 def split_inline(text: str) -> tuple[str, list[str]]:
     """Split a question from the labelled options that end it, if any do."""
+    if not re.search("[Bb][.:)]", text):
+        return text, []
     for letters, (first, later) in product((ascii_uppercase, ascii_lowercase), _GAPS):
         labels: list[re.Match[str]] = []
         for letter in letters:

@@ -11,6 +11,8 @@ from typing import Any
 
 from ..env import InputError
 
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+
 
 class Row(dict[str, Any]):
     """Fields under their names in snake case: `Video Path` is `video_path`."""
@@ -56,7 +58,7 @@ def unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
 
 def as_text(value: Any, name: str) -> str:
     if isinstance(value, str):
-        if re.search("[\0\ud800-\udfff]", value):
+        if _NOT_TEXT.search(value):
             raise InputError(f"{name} holds a NUL or half a Unicode character: {brief(value)}; remove it")
         return value.strip()
     if value is None or (isinstance(value, float) and math.isnan(value)):

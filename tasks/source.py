@@ -19,8 +19,8 @@ class Source:
 
     def video(self, names: Sequence[str], *folders: str) -> str:
         """The first of these names found among the videos or in one of their `folders`; failing that, the first."""
-        places = [self.videos / folder / name for folder in ("", *folders) for name in names]
-        return str(_existing(places) or places[0])
+        places = [os.path.join(self.videos, folder, name) for folder in ("", *folders) for name in names]
+        return next(filter(os.path.isfile, places), places[0])
 
     def subtitle(self, name: str) -> Path:
         beside = [root / folder for root in self._roots() for folder in ("", "subtitles", "subtitle")]

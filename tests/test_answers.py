@@ -104,6 +104,7 @@ def test_none_or_several_is_no_answer(text):
         ("A", ("B", "A"), "A"),
         ("2", ("3", "2", "12"), "B"),
         ("About 2.5", ("5", "2"), None),
+        ("The answer is (B) K", ("Fe", "K"), "B"),
         ("CO", ("Co", "CO"), "B"),
         ("No, it is shut.", ("Yes", "No"), "B"),
         ("I have no idea", ("Yes", "No"), None),

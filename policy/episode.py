@@ -1,9 +1,10 @@
 """The one episode loop. It serves `ask`, `eval` and GRPO, whatever the policy is."""
 
 import hashlib
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol
+from functools import partial
+from typing import TYPE_CHECKING, Any, Protocol
 
 from ..env import Answer, EnvConfig, Invalid, Observation, Question, TokenCost, VideoEnv, VideoError
 from .config import SamplingConfig
@@ -18,9 +19,18 @@ class Request:
     max_new_tokens: int
     """0 asks for the probe alone."""
     sampling: SamplingConfig
-    seed: int
     probe: bool
     """Whether to score each option as an immediate answer."""
+    step: int
+    question_id: str
+    episode: int
+    turn: int
+
+    @property
+    def seed(self) -> int:
+        """62 bits that do not depend on the batch, the rank or the process."""
+        name = repr((self.sampling.seed, self.step, self.question_id, self.episode, self.turn))
+        return int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest()) >> 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,12 +98,10 @@ def play(env: VideoEnv, episode: int, sampling: SamplingConfig, step: int, probe
     question = env.questions[0]
     trajectory = Trajectory(question=question, episode=episode)
     probe = probe and bool(question.options)
+    ask = partial(Request, sampling=sampling, probe=probe, step=step, question_id=question.id, episode=episode)
 
     def request(observation: Observation, max_new_tokens: int) -> Generator[Request, Completion | VideoError, Completion]:
-        seed = stream_seed(sampling.seed, step, question.id, episode, len(trajectory.turns))
-        result = yield Request(
-            observation=observation, max_new_tokens=max_new_tokens, sampling=sampling, seed=seed, probe=probe
-        )
+        result = yield ask(observation=observation, max_new_tokens=max_new_tokens, turn=len(trajectory.turns))
         if isinstance(result, VideoError):
             raise result
         return result
@@ -141,6 +149,24 @@ def roll_out(
     return policy.run(start())
 
 
-def stream_seed(*names: object) -> int:
-    """62 bits that depend on nothing but `names`: not on the batch, the rank or the process."""
-    return int.from_bytes(hashlib.blake2b(repr(names).encode(), digest_size=8).digest()) >> 2
+def run_in_rounds(
+    complete: Callable[[list[Request]], Sequence[Completion | VideoError]], episodes: Iterable[Episode], batch_size: int
+) -> Iterator[Trajectory]:
+    """Answer all pending requests as one batch, again and again. An episode that ends makes room for a new one."""
+    waiting = iter(episodes)
+    pending: dict[Episode, Request] = {}
+
+    def resume(episode: Episode, result: Any) -> Iterator[Trajectory]:
+        try:
+            pending[episode] = episode.send(result)
+        except StopIteration as end:
+            pending.pop(episode, None)
+            yield end.value
+
+    while True:
+        while len(pending) < batch_size and (episode := next(waiting, None)):
+            yield from resume(episode, None)
+        if not pending:
+            return
+        for episode, result in list(zip(pending, complete(list(pending.values())))):
+            yield from resume(episode, result)

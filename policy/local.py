@@ -9,7 +9,7 @@ from .config import ModelConfig
 from .decoder import Decoder
 from .device import Stopwatch
 from .encoder import FrameEncoder
-from .episode import Completion, Episode, Request, Trajectory
+from .episode import Completion, Episode, Request, Trajectory, run_in_rounds
 from .families import family_of
 from .renderer import Example, Renderer
 from .sampler import Job, Sampler
@@ -38,23 +38,7 @@ class LocalPolicy:
             self.encoder.pool.submit(lambda path=path: open_video(path, self.env_config.decoder).size)
 
     def run(self, episodes: Iterable[Episode]) -> Iterator[Trajectory]:
-        waiting = iter(episodes)
-        pending: dict[Episode, Request] = {}
-
-        def resume(episode: Episode, result: Any) -> Iterator[Trajectory]:
-            try:
-                pending[episode] = episode.send(result)
-            except StopIteration as end:
-                pending.pop(episode, None)
-                yield end.value
-
-        while True:
-            while len(pending) < self.config.batch_size and (episode := next(waiting, None)):
-                yield from resume(episode, None)
-            if not pending:
-                return
-            for episode, result in list(zip(pending, self.complete(list(pending.values())))):
-                yield from resume(episode, result)
+        return run_in_rounds(self.complete, episodes, self.config.batch_size)
 
     def complete(self, requests: Sequence[Request]) -> list[Completion | VideoError]:
         self.encoder.prefetch(frame for request in requests[:16] for frame in request.observation.frames)

@@ -34,3 +34,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         getattr(importlib.import_module(f"{__package__}.{module}"), function)(arguments)
     except (InputError, VideoError) as error:
         sys.exit(f"foveate {name}: {error}")
+
+
+if __name__ == "__main__":
+    main()

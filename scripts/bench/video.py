@@ -12,8 +12,8 @@ import numpy as np
 
 from ...env.video import Video, write_video
 
-SIZES = {"360p": (640, 360), "1080p": (1920, 1080)}
-LENGTHS_S = {"40s": 40, "60min": 3600}
+SIZES = ((640, 360), (1920, 1080))
+LENGTHS_S = (40, 3600)
 FRAME_COUNTS = (3, 32, 180)
 # At this rate, evenly spaced times do not keep landing on keyframes.
 FPS = Fraction(30000, 1001)
@@ -57,17 +57,17 @@ def _seconds(read: Callable[[int], object], count: int) -> float:
     return time.perf_counter() - start
 
 
-def make_clip(work_dir: Path, size: str, length: str) -> Path:
+def make_clip(work_dir: Path, size: tuple[int, int], length_s: int) -> Path:
     """Encode one group of pictures, and repeat it to the full length without encoding again."""
     work_dir.mkdir(parents=True, exist_ok=True)
-    shot, clip = work_dir / f"{size} shot.mp4", work_dir / f"{size} {length}.mp4"
+    shot, clip = (work_dir / f"{size[0]}x{size[1]}, {name}.mp4" for name in ("shot", f"{length_s} s"))
     # Written under another name first, so that an interrupted run leaves nothing to be reused.
     partial = work_dir / "partial.mp4"
     if not shot.exists():
-        write_video(partial, _scene(*SIZES[size]), FPS, gop=GOP, crf=23, preset="medium")
+        write_video(partial, _scene(*size), FPS, gop=GOP, crf=23, preset="medium")
         partial.replace(shot)
     if not clip.exists():
-        _repeat(shot, partial, LENGTHS_S[length])
+        _repeat(shot, partial, length_s)
         partial.replace(clip)
     return clip
 

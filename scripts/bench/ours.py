@@ -1,0 +1,76 @@
+"""Foveate's side of each benchmark, through the real trainers and the real evaluation."""
+
+import statistics
+import tempfile
+from typing import Any
+
+from ...evaluation import evaluate as run_evaluation
+from ...policy import SamplingConfig
+from ...policy.local import LocalPolicy
+from ...rewards import RewardConfig
+from ...rl.config import GrpoConfig
+from ...rl.trainer import GrpoTrainer
+from ...sft.config import SftConfig
+from ...sft.dialogues import replay
+from ...sft.trainer import SftTrainer
+from ...training.config import TrainConfig
+from ...training.learner import Learner
+from ...training.trainer import PackedTrainer
+from .timing import StepClock, compilations, figures, now
+from .workload import Workload
+
+
+def grpo(work: Workload, steps: int) -> dict[str, Any]:
+    shape = work.shape
+    config = GrpoConfig(
+        **_common(work, steps), questions_per_step=shape.questions, num_generations=len(shape.episode_turns)
+    )
+    learner = _learner(work, config, with_reference=True)
+    _script(learner.policy, work)
+    return _time(GrpoTrainer(learner, work.questions(0, shape.questions * (steps + 1)), config, RewardConfig()))
+
+
+def sft(work: Workload, steps: int) -> dict[str, Any]:
+    config = SftConfig(**_common(work, steps), data="", dialogues_per_step=work.shape.questions)
+    learner = _learner(work, config, with_reference=False)
+    questions = work.questions(0, work.shape.questions * (steps + 1))
+    replays = [replay(work.dialogue(question), work.shape.env_config, learner.policy.cost) for question in questions]
+    return _time(SftTrainer(learner, replays, config))
+
+
+def evaluate(work: Workload, steps: int) -> dict[str, Any]:
+    network, processor = work.model()
+    policy = LocalPolicy(network.requires_grad_(False), processor, work.model_config, work.shape.env_config)
+    _script(policy, work)
+    count, seconds, compiled = work.shape.questions, [], []
+    for step in range(steps + 1):
+        questions, start = work.questions(step * count, count if step else min(count, 16)), now()
+        policy.stopwatch.take()
+        run_evaluation(policy, questions, tempfile.mkdtemp(dir=work.folder), SamplingConfig(constrain=False))
+        seconds.append(now() - start)
+        compiled.append(compilations())
+    return figures(seconds) | {"recompilations": compiled[-1] - compiled[0], "phases": policy.stopwatch.take()}
+
+
+def _common(work: Workload, steps: int) -> dict[str, Any]:
+    folder = tempfile.mkdtemp(dir=work.folder)
+    return {"output_dir": folder, "max_steps": steps + 1, "use_peft": work.shape.lora}
+
+
+def _learner(work: Workload, config: TrainConfig, *, with_reference: bool) -> Learner:
+    return Learner(*work.model(), work.model_config, work.shape.env_config, config, with_reference=with_reference)
+
+
+def _script(policy: LocalPolicy, work: Workload) -> None:
+    policy.sampler.stop_id = -1  # No reply ends early by chance.
+    policy.complete = work.scripted(policy.complete)  # pyright: ignore[reportAttributeAccessIssue]
+
+
+def _time(trainer: PackedTrainer) -> dict[str, Any]:
+    trainer.add_callback(clock := StepClock())
+    trainer.args.save_strategy = "no"
+    trainer.train()
+    logs = [entry for entry in trainer.state.log_history[1:] if "loss" in entry]
+    names = [name for name in logs[0] if name.startswith("time/") or name in ("micro_batches", "sampler_gap")]
+    phases = {name.removeprefix("time/"): statistics.median(entry[name] for entry in logs) for name in names}
+    return figures(clock.seconds) | {"recompilations": clock.compilations[-1] - clock.compilations[1], "phases": phases}

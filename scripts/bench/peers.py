@@ -1,0 +1,210 @@
+"""The peers: TRL's trainers and transformers' `generate`, on the same model, prompts and frames.
+
+Several things favour them. TRL trains in pure bf16 with no master weights, runs no probes and is handed decoded frames.
+"""
+
+import copy
+import itertools
+import os
+import random
+import statistics
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+from unittest import mock
+
+import torch
+import trl
+from datasets import Dataset
+from peft import LoraConfig
+from PIL import Image
+from transformers import AttentionInterface, LogitsProcessorList
+
+from ...env import Observation, Question
+from ...env.observation import EstimatedCost
+from ...policy import Completion, Request, SamplingConfig, Trajectory, roll_out
+from ...policy.attention import FlashSegments
+from ...policy.episode import Episode, run_in_rounds
+from ...policy.families import Qwen25VL
+from ...policy.plain import chat_messages, processor_inputs
+from ...sft.dialogues import replay
+from .timing import StepClock, figures, now
+from .workload import Workload
+
+
+def grpo(work: Workload, steps: int, micro_batch: int, checkpointing: bool) -> dict[str, Any]:
+    """One row a turn. TRL repeats each prompt for a group, which costs it the same as distinct prompts would."""
+    shape, group = work.shape, len(work.shape.episode_turns)
+    rounds, rows_per_round = sum(shape.episode_turns) // group, shape.questions * group
+    turns = _lessons(work, steps, episode=group - 1)
+    rows = [
+        _row(turns[step * shape.questions + question][turn][0])
+        for step, turn, question in itertools.product(range(steps + 1), range(rounds), range(shape.questions))
+    ]
+    model, processor = _model(work)
+    args = trl.GRPOConfig(
+        **_arguments(work, steps, micro_batch, checkpointing, rounds * rows_per_round),
+        steps_per_generation=rows_per_round // micro_batch,
+        num_generations=group,
+        max_completion_length=max(shape.reply_tokens),
+        beta=0.001,
+        generation_kwargs={"suppress_tokens": [0, 1, 3, 4, 5, 6]},
+    )
+    with mock.patch("trl.trainer.grpo_trainer.create_model_from_path", lambda *_, **__: copy.deepcopy(model)):
+        trainer = trl.GRPOTrainer(
+            model,
+            lambda completions, **_: [random.random() for _ in completions],
+            args,
+            _dataset(rows),
+            processing_class=processor,
+            peft_config=_lora(work),
+            callbacks=[clock := StepClock()],
+        )
+    lengths, generate, generating = itertools.cycle(shape.reply_tokens), model.generate, [0.0] * (steps + 1)
+
+    def timed_generate(**inputs: Any) -> Any:
+        step, start = trainer.state.global_step, now()
+        wanted = [next(lengths) if step else 4 for _ in inputs["input_ids"]]  # The warm-up needs no long replies.
+        output = generate(**inputs, logits_processor=_ends_at(wanted, inputs["input_ids"], processor))
+        generating[step] += now() - start
+        return output
+
+    model.generate = timed_generate
+    trainer.train()
+    rest = [total - part for total, part in zip(clock.seconds[1:], generating[1:])]
+    return figures(clock.seconds) | {"seconds_without_generation": statistics.median(rest)}
+
+
+def sft(work: Workload, steps: int, micro_batch: int, checkpointing: bool) -> dict[str, Any]:
+    rows = [
+        _row(observation) | {"completion": [{"role": "assistant", "content": [{"type": "text", "text": reply}]}]}
+        for lessons in _lessons(work, steps, episode=0)
+        for observation, reply in lessons
+    ]
+    model, processor = _model(work)
+    args = trl.SFTConfig(
+        **_arguments(work, steps, micro_batch, checkpointing, len(rows) // (steps + 1)),
+        max_length=None,
+        dataloader_num_workers=4 * (work.device.type == "cuda"),
+        dataloader_prefetch_factor=8 if work.device.type == "cuda" else None,
+    )
+    callbacks: Any = [clock := StepClock()]
+    trl.SFTTrainer(
+        model, args, train_dataset=_dataset(rows), processing_class=processor, peft_config=_lora(work), callbacks=callbacks
+    ).train()
+    return figures(clock.seconds)
+
+
+def evaluate(work: Workload, steps: int, batch_size: int, _: bool) -> dict[str, Any]:
+    policy, count, seconds = GeneratePolicy(work, batch_size), work.shape.questions, []
+    for step in range(steps + 1):
+        questions, start = work.questions(step * count, count if step else min(count, 2)), now()
+        list(roll_out(policy, questions, SamplingConfig(constrain=False)))
+        seconds.append(now() - start)
+    return figures(seconds)
+
+
+class GeneratePolicy:
+    """Our agent and our video reader, on transformers' `generate`."""
+
+    def __init__(self, work: Workload, batch_size: int) -> None:
+        self.work, self.batch_size, self.env_config = work, batch_size, work.shape.env_config
+        self.cost = EstimatedCost(self.env_config.max_pixels)
+        self.model, self.processor = _model(work)
+
+    def prepare(self, questions: Sequence[Question]) -> None:
+        pass
+
+    def run(self, episodes: Iterable[Episode]) -> Iterator[Trajectory]:
+        return run_in_rounds(self.work.scripted(self.complete), episodes, self.batch_size)
+
+    def complete(self, requests: Sequence[Request]) -> list[Completion]:
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            conversations = list(pool.map(_messages, [request.observation for request in requests]))
+        inputs = processor_inputs(Qwen25VL(self.processor, self.env_config.max_pixels), conversations)
+        wanted = [request.max_new_tokens for request in requests]
+        output = self.model.generate(
+            **inputs.to(self.work.device),
+            do_sample=False,
+            max_new_tokens=max(wanted),
+            logits_processor=_ends_at(wanted, inputs["input_ids"], self.processor),
+        )
+        texts = self.processor.batch_decode(output[:, inputs["input_ids"].shape[1] :])
+        return [Completion(text=text, prompt_tokens=0, reply_tokens=count) for text, count in zip(texts, wanted)]
+
+
+def _model(work: Workload) -> tuple[Any, Any]:
+    """On a GPU, the vision tower gets the one-call attention that it has where flash-attn is installed."""
+    model, processor = work.model()
+    model.model.visual.requires_grad_(False)
+    if work.device.type == "cuda":
+        AttentionInterface.register("peer_flash", _flash_windows)
+        model.model.visual.config._attn_implementation = "peer_flash"
+    return model, processor
+
+
+def _flash_windows(_: Any, *qkv: Any, scaling: float, cu_seq_lens_q: Any, max_length_q: int, **__: Any) -> Any:
+    q, k, v = (x[0].transpose(0, 1).bfloat16() for x in qkv[:3])
+    attend = FlashSegments(None, cu_seq_lens_q.int(), cu_seq_lens_q.int(), torch.tensor([int(max_length_q)] * 2), False)
+    return attend(q, k, v, scaling), None
+
+
+def _ends_at(lengths: list[int], prompts: torch.Tensor, processor: Any) -> LogitsProcessorList:
+    """Make each reply stop at its length, and no sooner."""
+    ends: Any = torch.tensor(lengths) + prompts.shape[1] - 1
+
+    def process(ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        nonlocal ends
+        ends = ends.to(ids.device)
+        scores[:, processor.tokenizer.eos_token_id] = torch.where(ids.shape[1] >= ends, 1e4, -1e4)
+        return scores
+
+    return LogitsProcessorList([process])  # pyright: ignore[reportArgumentType]
+
+
+def _messages(observation: Observation) -> list[dict[str, Any]]:
+    frames = observation.frames
+    images = frames[0].video.frames_at([frame.time_s for frame in frames]) if frames else []
+    return chat_messages(observation, dict(zip(frames, images)).__getitem__)
+
+
+def _lessons(work: Workload, steps: int, episode: int) -> list[list[tuple[Observation, str]]]:
+    questions = work.questions(0, work.shape.questions * (steps + 1))
+    return [replay(work.dialogue(question, episode), work.shape.env_config).lessons for question in questions]
+
+
+def _row(observation: Observation) -> dict[str, Any]:
+    messages = _messages(observation)
+    images = [Image.fromarray(part.pop("image")) for part in messages[1]["content"] if "image" in part]
+    return {"prompt": messages, "images": images}
+
+
+def _dataset(rows: list[dict[str, Any]]) -> Dataset:
+    """Rows stay in memory as they are, so the peer does not pay for decoding PNG."""
+    columns = lambda batch: {key: [copy.deepcopy(rows[i][key]) for i in batch["row"]] for key in rows[0]}  # noqa: E731
+    return Dataset.from_dict({"row": range(len(rows))}).with_transform(columns)
+
+
+def _lora(work: Workload) -> LoraConfig | None:
+    targets = r".*language_model.*\.(q|k|v|o|gate|up|down)_proj"
+    return LoraConfig(r=32, lora_alpha=64, target_modules=targets) if work.shape.lora else None
+
+
+def _arguments(work: Workload, steps: int, micro_batch: int, checkpointing: bool, rows: int) -> dict[str, Any]:
+    mock.patch("trl.trainer.base_trainer.send_telemetry").start()
+    return {
+        "output_dir": tempfile.mkdtemp(dir=work.folder),
+        "per_device_train_batch_size": micro_batch,
+        "gradient_accumulation_steps": rows // micro_batch,
+        "max_steps": steps + 1,
+        "bf16": work.dtype == torch.bfloat16,
+        "use_cpu": work.device.type == "cpu",
+        "activation_checkpointing": checkpointing,
+        "shuffle_dataset": False,
+        "remove_unused_columns": False,
+        "report_to": [],
+        "save_strategy": "no",
+        "disable_tqdm": True,
+        "logging_strategy": "no",
+    }

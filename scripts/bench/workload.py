@@ -1,0 +1,143 @@
+"""The work that both sides of a benchmark do: a random-weight Qwen2.5-VL, videos, questions and scripted actions."""
+
+import os
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ...env import EnvConfig, Question, VideoError
+from ...env.protocol import answer_reply, select_reply
+from ...policy import Completion, ModelConfig, Request
+from ...policy.loading import placement
+from ...policy.random_model import piece_processor, random_qwen
+from ...sft.dialogues import Dialogue
+from ...sft.teacher import teach
+from .video import make_clip
+
+
+def _sizes(hidden: int, inner: int, layers: int, heads: int, kv_heads: int, vocabulary: int) -> dict[str, int]:
+    names = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads")
+    return dict(zip(names, (hidden, inner, layers, heads, kv_heads)), vocab_size=vocabulary)
+
+
+_TOWER = {"depth": 32, "hidden_size": 1280, "intermediate_size": 3420, "num_heads": 16}
+_SMALL_TOWER = {"depth": 4, "hidden_size": 128, "intermediate_size": 340, "num_heads": 4, "fullatt_block_indexes": [3]}
+MODELS = {
+    "3b": (_sizes(2048, 11008, 36, 16, 2, 151936), _TOWER, True),
+    "7b": (_sizes(3584, 18944, 28, 28, 4, 152064), _TOWER, False),
+    "small": (_sizes(256, 768, 4, 4, 2, 8192), _SMALL_TOWER, True),
+}
+"""Text sizes, vision sizes, and whether the embeddings are tied."""
+_PIECES = r" ?[A-Za-z]+\d*| ?\d+(?:\.\d)?"
+_SECONDS = 90
+_BOILERPLATE_TOKENS = 215
+"""What the instructions, the options and the chat template come to."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shape:
+    model: str = "3b"
+    lora: bool = False
+    memory_gb: float | None = None
+    questions: int = 8
+    episode_turns: tuple[int, ...] = (3,) * 8
+    """The turns of each episode of a question."""
+    question_tokens: tuple[int, ...] = (400,)
+    """With the instructions. Like `reply_tokens` and `video_sizes`, the values take turns."""
+    summary_tokens: int = 100
+    reply_tokens: tuple[int, ...] = (128,)
+    video_sizes: tuple[tuple[int, int], ...] = ((448, 448),)
+    max_pixels: int = 448 * 448
+
+    @property
+    def env_config(self) -> EnvConfig:
+        return EnvConfig(max_turns=max(self.episode_turns), max_pixels=self.max_pixels, max_new_tokens=256)
+
+
+class Workload:
+    def __init__(self, shape: Shape, folder: Path) -> None:
+        self.shape, self.folder = shape, folder
+        self.model_config = ModelConfig(model="random", gpu_memory_gb=shape.memory_gb)
+        self.device, self.dtype = placement(self.model_config)
+        self.clips = [make_clip(folder, size, _SECONDS) for size in shape.video_sizes]
+
+    def model(self) -> tuple[Any, Any]:
+        text, vision, tied = MODELS[self.shape.model]
+        words = ["".join(f" w{i}" for i in range(text["vocab_size"] - 1536)), *_prompt_words()]
+        processor = piece_processor(_PIECES, words)
+        processor.image_processor.size = {"shortest_edge": 784, "longest_edge": self.shape.max_pixels}
+        torch.manual_seed(0)
+        with self.device:
+            return random_qwen(processor.tokenizer, text, vision, tied=tied, dtype=self.dtype), processor
+
+    def questions(self, first: int, count: int) -> list[Question]:
+        """Every question has a file of its own, so no frame is ever met twice."""
+        questions = []
+        for number in range(first, first + count):
+            path = self.folder / f"{number}-{_turnwise(self.clips, number).name}"
+            if not path.exists():
+                os.link(_turnwise(self.clips, number), path)
+            words = _words(number, max(_turnwise(self.shape.question_tokens, number) - _BOILERPLATE_TOKENS, 8))
+            options = ("w1", "w2", "w3", "w4", "w5")
+            questions.append(Question(id=str(number), video_path=str(path), question=words, options=options, answer="A"))
+        return questions
+
+    def reply_tokens(self, episode: int, turn: int) -> int:
+        return _turnwise(self.shape.reply_tokens, sum(self.shape.episode_turns[:episode]) + turn)
+
+    def action(self, question_id: str, episode: int, turn: int, thought_tokens: int = 0) -> str:
+        """No two episodes pick the same frames or write the same summary."""
+        name, turns = (question_id, episode, turn), self.shape.episode_turns
+        if turn + 1 >= turns[episode]:
+            return answer_reply("AB"[episode % 2], _words(name, thought_tokens))
+        unseen = sorted(set(range(_SECONDS)) - {_SECONDS * i // 6 for i in (1, 3, 5)})
+        random.Random(question_id).shuffle(unseen)
+        start = 3 * (sum(turns[:episode]) - episode + turn)
+        summary = " ".join(f"{field}:{_words((name, field), self.shape.summary_tokens // 5 - 2)}" for field in "POHUR")
+        return select_reply(unseen[start : start + 3], summary, _words(name, thought_tokens))
+
+    def scripted(
+        self, complete: Callable[[list[Request]], Sequence[Completion | VideoError]]
+    ) -> Callable[[Sequence[Request]], list[Completion | VideoError]]:
+        """Random weights write nonsense, so each reply is sampled to its full length and then replaced by an action."""
+
+        def scripted_complete(requests: Sequence[Request]) -> list[Completion | VideoError]:
+            sized = [
+                replace(r, max_new_tokens=self.reply_tokens(r.episode, r.turn)) if r.max_new_tokens else r
+                for r in requests
+            ]
+            return [
+                replace(c, text=self.action(r.question_id, r.episode, r.turn)) if isinstance(c, Completion) else c
+                for r, c in zip(requests, complete(sized))
+            ]
+
+        return scripted_complete
+
+    def dialogue(self, question: Question, episode: int = 0) -> Dialogue:
+        """An episode whose replies are filled with thought up to about the shape's length."""
+
+        def teacher(env: Any, *_: Any) -> str:
+            turn = env.state.turns
+            written = 14 if turn + 1 == self.shape.episode_turns[episode] else self.shape.summary_tokens + 24
+            return self.action(question.id, episode, turn, max(self.reply_tokens(episode, turn) - written, 0))
+
+        return teach(question, teacher, self.shape.env_config, "")
+
+
+def _turnwise(values: Sequence[Any], number: int) -> Any:
+    return values[number % len(values)]
+
+
+def _words(seed: object, count: int) -> str:
+    return "".join(f" w{i}" for i in random.Random(repr(seed)).choices(range(4096), k=count))
+
+
+def _prompt_words() -> list[str]:
+    """Our prompts' own text, so that it takes about as many tokens as in a real vocabulary."""
+    env = Path(__file__).parents[2] / "env"
+    numbers = "".join(f"({i}.0 {i}>{i}" for i in range(_SECONDS + 1))
+    return [numbers, "system user\nassistant", *((env / f"{name}.py").read_text() for name in ("prompts", "memory"))]

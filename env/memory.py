@@ -32,7 +32,7 @@ class Summary:
     _FIELDS = re.compile(r"P:(?>.*?\bO:)(?>.*?\bH:)(?>.*?\bU:)(?>.*?\bR:)", re.DOTALL)
 
     def grammar(self, max_tokens: int) -> str:
-        # A field runs to the next one's name. If it is too long, `named` drops out a token early and the name is forced.
+        # A field runs to the next one's name. If it runs long, `named` drops out a token early and the name is forced.
         limit = max(2, max_tokens // 5)
         rules = [
             'memory: "<summarize>" /\\s?P:/ to_o to_h to_u to_r last "</summarize>"',

@@ -11,7 +11,7 @@ from .video import Video
 
 @dataclass(frozen=True)
 class Frame:
-    """A moment of a video. Pixels are decoded only on demand, so a policy that has met the frame before pays nothing."""
+    """A moment of a video. Pixels are decoded only on demand, so a frame met before costs nothing."""
 
     video: Video = field(compare=False, repr=False)
     time_s: float

@@ -50,10 +50,11 @@ class Prompter:
 
     def _question(self, question: Question, state: State) -> str:
         lines = [f"Question: {question.question}"]
+        lines += [question.hint] if question.hint else []
         lines += [f"{letter}. {option}" for letter, option in zip(question.letters, question.options)]
         if self.config.frames_per_turn:
             timeline = state.timeline
-            lines.append(f"The video lasts {timeline.video.duration_s:.1f} s, from frame 0 to {len(timeline) - 1}.")
+            lines.append(f"The video lasts {timeline.duration_s:.1f} s, from frame 0 to {len(timeline) - 1}.")
         if state.memory:
             lines.append(f"Your summary: {state.memory}")
         return "\n".join(lines) + "\n"

@@ -12,10 +12,12 @@ class Timeline:
     """A video's frames as the policy counts them: index i is the moment i / fps."""
 
     video: Video
+    duration_s: float
+    """Some benchmarks allow only a video's first seconds."""
     fps: float
 
     def __len__(self) -> int:
-        return max(1, math.ceil(round(self.video.duration_s * self.fps, 6)))
+        return max(1, math.ceil(round(self.duration_s * self.fps, 6)))
 
     def frame(self, index: int) -> Frame:
         return Frame(self.video, index / self.fps)

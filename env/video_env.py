@@ -30,8 +30,8 @@ class VideoEnv(gymnasium.Env[Observation, str]):
     """A policy reads a few frames, then asks for more or answers.
 
     An action is the policy's reply; any string is accepted. The reward is 1 for a right answer and otherwise 0. An
-    episode is terminated by an answer, and truncated when a turn that demands an answer gets none. `info["action"]`
-    holds the reply as it was understood: an `Answer`, a `Call` or an `Invalid`.
+    episode is terminated by an answer, or by any reply in a turn that demands one. It is never truncated: its limits
+    are part of the task. `info["action"]` holds the reply as it was understood: an `Answer`, a `Call` or an `Invalid`.
 
     `reset` draws a question at random, or takes `options={"index": i}`.
     """
@@ -59,7 +59,8 @@ class VideoEnv(gymnasium.Env[Observation, str]):
         self.question = self.questions[index]
         video = open_video(self.question.video_path, self.config.decoder)
         count = self.config.frames_per_turn
-        self.state = State(timeline=Timeline(video, max(self.config.fps, count / video.duration_s)))
+        duration_s = min(video.duration_s, self.question.usable_duration_s or video.duration_s)
+        self.state = State(timeline=Timeline(video, duration_s, max(self.config.fps, count / duration_s)))
         self._show(self.state.timeline.uniform(count))
         if (spent := self._spent()) > self.config.max_tokens:
             raise InputError(
@@ -79,11 +80,9 @@ class VideoEnv(gymnasium.Env[Observation, str]):
         self.state.feedback = outcome.feedback if isinstance(outcome, Invalid) else ""
         self.state.turns += 1
 
-        terminated = isinstance(outcome, Answer)
-        truncated = forced and not terminated
-        self._running = not (terminated or truncated)
+        self._running = not (forced or isinstance(outcome, Answer))
         reward = float(isinstance(outcome, Answer) and self.question.is_correct(outcome.text))
-        return self._observe(), reward, terminated, truncated, {"action": outcome}
+        return self._observe(), reward, not self._running, False, {"action": outcome}
 
     def memory_observation(self) -> Observation | None:
         """The question and the memory with no frames, as summary adequacy asks it; None if the memory is empty."""

@@ -124,7 +124,9 @@ def _look_up(
     seen = torch.arange(width, device=q.device) < lengths[:, None]
     slots = table[rows, :width] * seen
     grouped = q.unflatten(1, (k.shape[1], -1))  # The heads that share a key are that key's queries.
-    out = F.scaled_dot_product_attention(grouped, _batched(k, slots), _batched(v, slots), seen[:, None, None], scale=scale)
+    out = F.scaled_dot_product_attention(
+        grouped, _batched(k, slots), _batched(v, slots), seen[:, None, None], scale=scale
+    )
     return out.reshape(q.shape).contiguous()
 
 

@@ -18,7 +18,7 @@ def save_agent(config: EnvConfig, folder: str | Path) -> None:
 
 
 def saved_agent(model: str, agent: str | None = None) -> dict[str, Any]:
-    """The settings that `model` was trained with, if any. For another `agent`, only those that do not define an agent."""
+    """The settings that `model` was trained with, if any. For another `agent`, only those that all agents share."""
     path = _find(model)
     if path is None:
         return {}
@@ -43,7 +43,7 @@ def require_version(found: object, known: int, where: object) -> None:
 def _find(model: str) -> Path | None:
     if Path(model).is_dir():
         return path if (path := Path(model, FILE_NAME)).exists() else None
-    if Path(model).exists() or Path(model).parent.is_dir() and Path(model).parent != Path() or model.count("/") > 1:
+    if Path(model).exists() or (Path(model).parent.is_dir() and Path(model).parent != Path()) or model.count("/") > 1:
         raise InputError(f"model {model} is not a folder; give a checkpoint folder, or a hub name such as owner/name")
     from huggingface_hub import errors, hf_hub_download
 

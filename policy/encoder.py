@@ -108,7 +108,9 @@ def _nearby(frames: list[Frame]) -> Iterator[list[Frame]]:
     """Split one video's frames among workers, keeping together those that one pass of the decoder reaches anyway."""
     group: list[Frame] = []
     for frame in frames:
-        if len(group) >= 4 * _FRAMES_PER_READ or (len(group) >= _FRAMES_PER_READ and frame.time_s > group[-1].time_s + 2):
+        if len(group) >= 4 * _FRAMES_PER_READ or (
+            len(group) >= _FRAMES_PER_READ and frame.time_s > group[-1].time_s + 2
+        ):
             yield group
             group = []
         group.append(frame)

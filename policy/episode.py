@@ -100,7 +100,9 @@ def play(env: VideoEnv, episode: int, sampling: SamplingConfig, step: int, probe
     probe = probe and bool(question.options)
     ask = partial(Request, sampling=sampling, probe=probe, step=step, question_id=question.id, episode=episode)
 
-    def request(observation: Observation, max_new_tokens: int) -> Generator[Request, Completion | VideoError, Completion]:
+    def request(
+        observation: Observation, max_new_tokens: int
+    ) -> Generator[Request, Completion | VideoError, Completion]:
         result = yield ask(observation=observation, max_new_tokens=max_new_tokens, turn=len(trajectory.turns))
         if isinstance(result, VideoError):
             raise result
@@ -112,10 +114,10 @@ def play(env: VideoEnv, episode: int, sampling: SamplingConfig, step: int, probe
         while not done:
             completion = yield from request(observation, observation.max_new_tokens)
             times, trajectory.frames = [frame.time_s for frame in observation.frames], len(env.state.seen)
-            observation, _, terminated, truncated, info = env.step(completion.text)
-            action, done = info["action"], terminated or truncated
+            observation, _, done, _, info = env.step(completion.text)
+            action = info["action"]
             valid = not isinstance(action, Invalid)
-            outcome = "answer" if terminated else action.tag if valid else action.reason
+            outcome = "answer" if isinstance(action, Answer) else action.tag if valid else action.reason
             trajectory.turns.append(
                 Turn(frame_times_s=times, completion=completion, outcome=outcome, valid=valid, memory=env.state.memory)
             )

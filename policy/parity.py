@@ -61,7 +61,9 @@ def measure_parity(
                 options = [
                     plain_logprobs(plain, inputs, [*probe.prompt.ids[len(example.prompt) :], *probe.reply], banned)[
                         -len(probe.reply) :
-                    ].sum().item()
+                    ]
+                    .sum()
+                    .item()
                     for probe in policy.renderer.probes(example.prompt, observation.letters)
                 ]
             differences = np.subtract(completion.option_logprobs or [], options)

@@ -20,7 +20,9 @@ def encode_qwen_frames(tower: Any, patches: torch.Tensor, grids: list[tuple[int,
     counts = np.array([rows * columns for rows, columns in grids])
     order = np.concatenate([start + layout[0] for start, layout in zip(counts.cumsum() - counts, layouts)])
     windows, frames = (
-        plan_attention([(n, np.arange(end - n, end)) for n, end in zip(sizes, sizes.cumsum())], False, device, patches.dtype)
+        plan_attention(
+            [(n, np.arange(end - n, end)) for n, end in zip(sizes, sizes.cumsum())], False, device, patches.dtype
+        )
         for sizes in (np.concatenate([layout[2] for layout in layouts]), counts * unit)
     )
 
@@ -51,5 +53,7 @@ def _run_block(block: Any, x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor
     # Zero rows and columns change nothing, and put the products on the fast kernels.
     mlp, h = block.mlp, block.norm2(x)
     pad = -mlp.intermediate_size % 64
-    gate, up = (F.linear(h, F.pad(p.weight, (0, 0, 0, pad)), F.pad(p.bias, (0, pad))) for p in (mlp.gate_proj, mlp.up_proj))
+    gate, up = (
+        F.linear(h, F.pad(p.weight, (0, 0, 0, pad)), F.pad(p.bias, (0, pad))) for p in (mlp.gate_proj, mlp.up_proj)
+    )
     return x + F.linear(mlp.act_fn(gate) * up, F.pad(mlp.down_proj.weight, (0, pad)), mlp.down_proj.bias)

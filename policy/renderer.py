@@ -75,7 +75,9 @@ class Renderer:
         self._reply_lead = to_reply.removeprefix(self._closing)
         self.stop_id = self._markup(after_reply)[0]
         if self.stop_id not in added:
-            raise InputError("the model's chat template does not end a reply with a special token; use its original one")
+            raise InputError(
+                "the model's chat template does not end a reply with a special token; use its original one"
+            )
 
     def prompt(self, observation: Observation) -> Tokens:
         ids = list(self._markup(observation.instructions.join(self._around_instructions)))

@@ -49,7 +49,9 @@ def parse(command: str, classes: Sequence[type], argv: Sequence[str], positional
             if key not in known:
                 raise _unknown_key(source, key, known)
             values[key] = _convert(source, known[key][1], value)
-    if missing := [f"--{name}" for name, (_, field) in known.items() if field.default is MISSING and name not in values]:
+    if missing := [
+        f"--{name}" for name, (_, field) in known.items() if field.default is MISSING and name not in values
+    ]:
         raise InputError(f"{command} needs {' and '.join(missing)}")
     if EnvConfig in classes and "model" in values:
         values = saved_agent(values["model"], values.get("agent")) | values
@@ -83,7 +85,7 @@ def _read_config(name: str) -> dict[str, Any]:
         raise InputError(f"cannot read config {name}: {error}") from error
     if not isinstance(root, yaml.MappingNode):
         raise InputError(f"{name} must hold lines of `key: value`")
-    # Values stay text until their field's type reads them: YAML would take 1e-6 for text, and 007 or no for other things.
+    # Values stay text until their field's type reads them: YAML would take 1e-6 for text, and 007 for a number.
     entries: dict[str, Any] = {}
     for key, node in root.value:
         where, items = f"{name}, line {key.start_mark.line + 1}", node.value if isinstance(node.value, list) else [node]

@@ -47,7 +47,9 @@ def check(policy: "LocalPolicy | Any") -> dict[str, Any]:
     weights = [w.requires_grad_() for layer in {layers[0], layers[-1]} for w in layer.parameters() if w.ndim == 2]
     decoder.checkpointed_layers = len(layers) // 2
     with tempfile.TemporaryDirectory() as folder:
-        parity = asdict(measure_parity(policy, sample_observations(Path(folder), policy.env_config, policy.cost), weights))
+        parity = asdict(
+            measure_parity(policy, sample_observations(Path(folder), policy.env_config, policy.cost), weights)
+        )
     on_gpu = decoder.device.type == "cuda"
     limits = TOLERANCES[str(decoder.dtype)]
     return {

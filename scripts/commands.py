@@ -80,6 +80,8 @@ def labelled_questions(data: DataConfig) -> list[Question]:
     """Questions to learn from, each with its answer and its video."""
     loaded = data.load()
     if hidden := [question.id for question in loaded if question.answer is None]:
-        raise InputError(f"{data.data}: {len(hidden)} questions have no answer, such as {hidden[0]}; use a labelled split")
+        raise InputError(
+            f"{data.data}: {len(hidden)} questions have no answer, such as {hidden[0]}; use a labelled split"
+        )
     require_videos(loaded)
     return loaded

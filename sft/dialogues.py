@@ -79,8 +79,8 @@ def replay(dialogue: Dialogue, config: EnvConfig, cost: TokenCost | None = None)
         if done or not _same_times(shown, turn.frame_times_s):
             found = "the episode is over" if done else f"it shows frames at {shown} s"
             raise _mismatch(dialogue, f"turn {number} saw frames at {list(turn.frame_times_s)} s, but {found}")
-        following, _, terminated, truncated, info = env.step(turn.reply)
-        action, done = info["action"], terminated or truncated
+        following, _, done, _, info = env.step(turn.reply)
+        action = info["action"]
         if not isinstance(action, Invalid):
             lessons.append((observation, turn.reply.strip()))
         observation = following

@@ -16,8 +16,7 @@ def teach(question: Question, teacher: Teacher, config: EnvConfig, seed: str) ->
     turns, done = [], False
     while not done:
         turns.append(DialogueTurn(tuple(frame.time_s for frame in observation.frames), teacher(env, observation, rng)))
-        observation, _, terminated, truncated, _ = env.step(turns[-1].reply)
-        done = terminated or truncated
+        observation, _, done, _, _ = env.step(turns[-1].reply)
     return Dialogue(question, tuple(turns))
 
 

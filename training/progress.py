@@ -23,7 +23,9 @@ class Progress(TrainerCallback):
         self.path = Path(args.output_dir, "metrics.jsonl")
         # After a resume, the steps since the checkpoint will be logged again.
         self.path.write_text("".join(json.dumps(entry) + "\n" for entry in state.log_history))
-        self.bar = tqdm(initial=state.global_step, total=state.max_steps, unit="step", dynamic_ncols=True, mininterval=1)
+        self.bar = tqdm(
+            initial=state.global_step, total=state.max_steps, unit="step", dynamic_ncols=True, mininterval=1
+        )
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self.bar is not None:

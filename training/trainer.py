@@ -132,7 +132,7 @@ class PackedTrainer(Trainer):
 
     def get_train_dataloader(self) -> DataLoader[Any]:
         """Only counts the steps of an epoch."""
-        return DataLoader([{}] * self.steps_per_epoch, batch_size=None)  # pyright: ignore[reportArgumentType]
+        return DataLoader([{}] * self.steps_per_epoch, batch_size=1)  # pyright: ignore[reportArgumentType]
 
     @property
     def steps_per_epoch(self) -> int:

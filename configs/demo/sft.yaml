@@ -3,8 +3,8 @@ max_pixels: 784  # one token a frame
 max_new_tokens: 160
 probe_loss: true
 dialogues_per_step: 12
-max_steps: 1000
-learning_rate: 1e-3
+max_steps: 2000
+learning_rate: 2e-3
 warmup_steps: 20
 logging_steps: 20
-save_steps: 1000
+save_steps: 2000

@@ -2,6 +2,7 @@
 
 import json
 import multiprocessing
+import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -69,6 +70,9 @@ def _records(bench: Bench, folder: Path) -> Iterator[dict[str, Any]]:
 
 def _apart(function: Any, *arguments: Any) -> Any:
     """Call in a fresh process, so that no side inherits another's memory or compiled code. Imports are shared."""
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = (
+        "1"  # An import that looks for a GPU must not start CUDA before a fork.
+    )
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload([f"{__name__}.ours", f"{__name__}.peers"])
     with ProcessPoolExecutor(1, context) as pool:
@@ -96,7 +100,9 @@ def _measure(bench: Bench, name: str, folder: Path, steps: int, peer_halvings: i
     case, function = _cases(bench.name)[name], {"eval": "evaluate"}.get(bench.name, bench.name)
     work = Workload(case.shape, folder)
     if peer_halvings is None:
-        device = torch.cuda.get_device_name() if work.device.type == "cuda" else f"{torch.get_num_threads()} CPU threads"
+        device = (
+            torch.cuda.get_device_name() if work.device.type == "cuda" else f"{torch.get_num_threads()} CPU threads"
+        )
         return getattr(ours, function)(work, steps) | {"device": device, "torch": str(torch.__version__)}
     batch = max(1, (bench.peer_batch or case.peer_batch) >> peer_halvings)
     try:

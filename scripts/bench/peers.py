@@ -91,7 +91,12 @@ def sft(work: Workload, steps: int, micro_batch: int, checkpointing: bool) -> di
     )
     callbacks: Any = [clock := StepClock()]
     trl.SFTTrainer(
-        model, args, train_dataset=_dataset(rows), processing_class=processor, peft_config=_lora(work), callbacks=callbacks
+        model,
+        args,
+        train_dataset=_dataset(rows),
+        processing_class=processor,
+        peft_config=_lora(work),
+        callbacks=callbacks,
     ).train()
     return figures(clock.seconds)
 

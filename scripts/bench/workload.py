@@ -83,7 +83,9 @@ class Workload:
                 os.link(_turnwise(self.clips, number), path)
             words = _words(number, max(_turnwise(self.shape.question_tokens, number) - _BOILERPLATE_TOKENS, 8))
             options = ("w1", "w2", "w3", "w4", "w5")
-            questions.append(Question(id=str(number), video_path=str(path), question=words, options=options, answer="A"))
+            questions.append(
+                Question(id=str(number), video_path=str(path), question=words, options=options, answer="A")
+            )
         return questions
 
     def reply_tokens(self, episode: int, turn: int) -> int:

@@ -1,0 +1,26 @@
+PYTHON ?= python3
+BIN := .venv/bin
+DEMO_DIR ?= runs/demo-$(shell date +%Y%m%d-%H%M%S)
+SEED ?= 0
+
+.PHONY: demo test
+
+demo: .venv/installed
+	$(BIN)/foveate demo --seed $(SEED) --output_dir $(DEMO_DIR)
+
+test: .venv/installed-for-tests
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/pyright
+	$(BIN)/pytest
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -e .
+	touch $@
+
+# qwen-agent is needed only for its copy of Qwen's vocabulary.
+.venv/installed-for-tests: .venv/installed
+	$(BIN)/pip install -e ".[test]"
+	$(BIN)/pip install --no-deps qwen-agent
+	touch $@

@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+from foveate.env import EnvConfig, Question, write_video
+from foveate.sft.dialogues import write_dialogues
+from foveate.sft.teacher import format_teacher, teach
+from foveate.tasks import write_questions
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory):
+    """A folder with four 20-second videos of two shapes, `questions.jsonl` and `dialogues.jsonl`."""
+    folder, rng, questions = tmp_path_factory.mktemp("data"), np.random.default_rng(0), []
+    for number in range(4):
+        rows, columns = (4, 7) if number % 2 else (6, 4)
+        blocks = rng.integers(0, 256, (20, rows, columns, 3), np.uint8)
+        write_video(folder / f"{number}.mp4", blocks.repeat(16, 1).repeat(16, 2), fps=1)
+        questions.append(
+            Question(
+                id=f"q{number}",
+                video_path=str(folder / f"{number}.mp4"),
+                question=f"What is in video {number}?",
+                options=("red", "green", "blue"),
+                answer="ABC"[number % 3],
+            )
+        )
+    write_questions(folder / "questions.jsonl", questions)
+    dialogues = [
+        teach(question, format_teacher, EnvConfig(), f"{question.id}{n}") for question in questions for n in "ab"
+    ]
+    write_dialogues(folder / "dialogues.jsonl", dialogues)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def questions(data):
+    from foveate.tasks import load_questions
+
+    return load_questions(data / "questions.jsonl")
+
+
+@pytest.fixture(scope="session")
+def qwen(tmp_path_factory):
+    from tiny_models import write_qwen
+
+    return write_qwen(tmp_path_factory.mktemp("qwen"))
+
+
+@pytest.fixture(scope="session")
+def smolvlm(tmp_path_factory):
+    from tiny_models import write_smolvlm
+
+    return write_smolvlm(tmp_path_factory.mktemp("smolvlm"))
+
+
+@pytest.fixture(scope="session")
+def qwen_vocabulary():
+    from tiny_models import qwen_tokenizer_json
+
+    return qwen_tokenizer_json()
+
+
+@pytest.fixture(scope="session", params=["tied", "untied"])
+def hub_qwen(request, tmp_path_factory, qwen_vocabulary):
+    from tiny_models import write_hub_qwen
+
+    return write_hub_qwen(tmp_path_factory.mktemp(request.param), qwen_vocabulary, request.param == "tied")
+
+
+@pytest.fixture(scope="session")
+def tuned(tmp_path_factory, qwen, data):
+    """The tiny Qwen after enough SFT to write mostly valid replies, so that its episodes differ in reward."""
+    from foveate.scripts.cli import main
+
+    out = tmp_path_factory.mktemp("tuned")
+    flags = f"--data {data}/dialogues.jsonl --max_steps 80 --learning_rate 1e-2 --dialogues_per_step 4 --use_cpu"
+    main(["train_sft", "--model", qwen, "--output_dir", str(out), "--max_new_tokens", "112", *flags.split()])
+    return str(out)

@@ -1,0 +1,105 @@
+import math
+
+import pytest
+import torch
+from foveate.env import Question
+from foveate.policy import Completion, Trajectory, Turn
+from foveate.rewards import RewardConfig, eager_reward, margin
+from foveate.rl.objective import clipped_loss, group_advantages, kl_estimate
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+QUESTION = Question(id="q", video_path="v", question="?", options=("x", "y", "z"), answer="B")
+PAPER = RewardConfig(
+    gain_weight=1, summary_weight=1, stop_weight=0.5, format_weight=0.05, gain_cap=None, gain_over="previous",
+    stop_beta=0, stop_turn=2, late_reward=0,
+)  # fmt: skip
+
+
+def episode(margins, answer="B", summary_margin=None, invalid=()):
+    turns = [
+        Turn(
+            frame_times_s=[],
+            completion=Completion(text="", prompt_tokens=0, reply_tokens=0, option_logprobs=[-5, m - 5, -9]),
+            outcome="",
+            valid=t not in invalid,
+            memory="",
+        )
+        for t, m in enumerate(margins)
+    ]
+    summary = None if summary_margin is None else [-5, summary_margin - 5, -9]
+    return Trajectory(question=QUESTION, turns=turns, answer=answer, summary_logprobs=summary)
+
+
+def total(*args, **kwargs):
+    return eager_reward(episode(*args, **kwargs), RewardConfig(), 4).total
+
+
+def test_margin():
+    assert margin([math.log(p) for p in (0.2, 0.5, 0.3)], 1) == pytest.approx(math.log(5 / 3))
+    assert margin([-1, -4, -2], 1, temperature=2) == -1.5
+
+
+def test_default_reward_by_hand():
+    reward = eager_reward(episode([-1, -0.4, 2], summary_margin=1), RewardConfig(), 4)
+    assert reward.terms == pytest.approx({"gain": 1, "summary": 1, "stop": 1.2, "format": 1})
+    assert reward.total == pytest.approx(0.1 * (0.6 + 0.99 * 0.4) + 0.99**2 * (0.05 + 1.2 + 0.1))
+
+
+def test_paper_reward_by_hand():
+    assert eager_reward(episode([0, 3], summary_margin=-1), PAPER, 4).total == pytest.approx(3 + 0.99 * 0.55)
+    late = eager_reward(episode([1, -2, 2], summary_margin=1), PAPER, 4)
+    assert late.terms == {"gain": 4, "summary": 1, "stop": 0, "format": 1}
+    assert late.total == pytest.approx(0.99 * 4 + 0.99**2 * 1.05)
+
+
+def test_an_invalid_turn_earns_no_gain_and_no_summary_no_adequacy():
+    terms = eager_reward(episode([0, 5], invalid=[0]), RewardConfig(), 4).terms
+    assert terms == pytest.approx({"gain": 0, "summary": 0, "stop": 1.4, "format": 0})
+
+
+courses = st.lists(st.floats(-30, 30), min_size=1, max_size=4)
+
+
+@settings(derandomize=True, database=None)
+@given(courses, courses, st.sets(st.integers(0, 2)))
+def test_a_right_answer_beats_any_wrong_one(right, wrong, invalid):
+    assert total(right, invalid=invalid) > total(wrong, answer="A", summary_margin=9)
+
+
+@settings(derandomize=True, database=None)
+@given(courses.filter(lambda margins: len(margins) < 4), st.floats(-30, 30))
+def test_stalling_for_a_turn_never_pays(margins, last):
+    assert total(margins) > total([*margins, last], summary_margin=9)
+
+
+def test_lowering_the_margin_to_raise_it_again_does_not_pay():
+    assert total([0, 0.3, 0.6]) > total([0, -5, 0.6])
+    assert total([2, 2]) > total([2, -5, 2], summary_margin=1)
+
+
+def test_looking_beats_guessing():
+    guess = 0.25 * total([0]) + 0.75 * total([0], answer="A")
+    assert total([0, 1, 1, 1]) > guess
+
+
+def test_advantages_by_hand():
+    assert group_advantages([1, 2, 6]) == pytest.approx([x / (7**0.5 + 1e-4) for x in (-2, -1, 3)])
+    assert group_advantages([0.1] * 3).tolist() == [0, 0, 0]
+
+
+def test_clipped_loss_by_hand():
+    logprobs = torch.tensor([1.5, 1.5, 0.5, 0.5, 1.0]).log().requires_grad_()
+    losses, clipped = clipped_loss(logprobs, torch.zeros(5), torch.tensor([2.0, -2, 2, -2, 3]), 0.2)
+    losses.sum().backward()
+    assert losses.tolist() == pytest.approx([-2.4, 3, -1, 1.6, -3])
+    assert clipped.tolist() == [True, False, False, True, False]
+    assert logprobs.grad.tolist() == pytest.approx([0, 3, -1, 0, -3])
+
+
+def test_kl_by_hand_and_far_from_the_reference():
+    logprobs = torch.tensor([math.log(0.25), -500, 0, -1]).requires_grad_()
+    kl = kl_estimate(logprobs, torch.tensor([math.log(0.5), 0, -math.inf, -1]))
+    kl.sum().backward()
+    assert kl[[0, 3]].tolist() == pytest.approx([1 - math.log(2), 0])
+    assert kl.isfinite().all() and logprobs.grad.isfinite().all()

@@ -56,7 +56,7 @@ class VideoEnv(gymnasium.Env[Observation, str]):
     ) -> tuple[Observation, dict[str, Any]]:
         super().reset(seed=seed)
         index = options["index"] if options and "index" in options else self.np_random.integers(len(self.questions))
-        self.question = self.questions[index]
+        self.question = self.questions[int(index)]
         video = open_video(self.question.video_path, self.config.decoder)
         count = self.config.frames_per_turn
         duration_s = min(video.duration_s, self.question.usable_duration_s or video.duration_s)

@@ -20,8 +20,9 @@ def save_agent(config: EnvConfig, folder: str | Path) -> None:
 def saved_agent(model: str, agent: str | None = None) -> dict[str, Any]:
     """The settings that `model` was trained with, if any. For another `agent`, only those that all agents share."""
     path = _find(model)
+    chosen = {"agent": agent} if agent else {}
     if path is None:
-        return {}
+        return chosen
     try:
         record = json.loads(path.read_bytes())
         version, settings = record["format_version"], dict(record["agent"])
@@ -32,7 +33,7 @@ def saved_agent(model: str, agent: str | None = None) -> dict[str, Any]:
     if agent in (None, settings.get("agent")):
         return settings
     defining = {"agent"}.union(*AGENTS.values())
-    return {key: value for key, value in settings.items() if key not in defining}
+    return {key: value for key, value in settings.items() if key not in defining} | chosen
 
 
 def require_version(found: object, known: int, where: object) -> None:

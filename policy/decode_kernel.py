@@ -1,4 +1,4 @@
-# pyright: basic, reportArgumentType=false, reportAttributeAccessIssue=false, reportIndexIssue=false
+# pyright: basic, reportArgumentType=false, reportAttributeAccessIssue=false, reportCallIssue=false, reportOperatorIssue=false
 # ruff: noqa: ANN001, ANN202
 """Attention of one new token a row, reading keys in place from a cache whose prefixes rows share.
 

@@ -33,13 +33,14 @@ def load_model(config: ModelConfig) -> tuple[Any, Any]:
         base = str(adapter.base_model_name_or_path) if adapter else config.model
         family_of(AutoConfig.from_pretrained(base).model_type)
         processor = AutoProcessor.from_pretrained(base)
-        model, report = AutoModelForImageTextToText.from_pretrained(
+        loaded: Any = AutoModelForImageTextToText.from_pretrained(
             base, dtype=dtype, device_map=device if device.type == "cuda" else None, output_loading_info=True
         )
     except InputError:
         raise
     except (OSError, ValueError) as error:
         raise InputError(f"cannot load model {config.model}: {error}") from error
+    model, report = loaded
     if missing := sorted(report["missing_keys"]):
         raise InputError(f"model {base} lacks {len(missing)} weights, such as {missing[0]}; download or save it again")
     if adapter:

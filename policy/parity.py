@@ -71,7 +71,8 @@ def measure_parity(
 
     size = np.max if policy.decoder.dtype == torch.float32 else np.mean
     errors = [float((a - b).norm() / b.norm().clamp(min=1e-12)) for a, b in zip(fast_gradients, gradients)]
-    return Parity(mismatches, *(float(size(np.abs(x))) for x in (logprobs, sampler, margins)), max(errors))
+    sizes = [float(size(np.abs(differences))) for differences in (logprobs, sampler, margins)]
+    return Parity(mismatches, sizes[0], sizes[1], sizes[2], float(np.max(errors)))
 
 
 def _sample(policy: LocalPolicy, observations: Sequence[Observation]) -> list[Completion]:

@@ -103,7 +103,7 @@ def _convert(source: str, field: Field[Any], value: str | list[str]) -> Any:
     if _is_list(field) and isinstance(value, str):
         value = [value] if value else []
     try:
-        return TypeAdapter(field.type).validate_python(value)
+        return TypeAdapter(typing.cast(Any, field.type)).validate_python(value)
     except ValidationError as error:
         raise InputError(f"{source}: {field.name} is {value!r}: {error.errors()[0]['msg']}") from error
 

@@ -129,7 +129,7 @@ def compare(out: Path, test: list[Question]) -> None:
     }
     results: dict[str, Any] = {}
     for name, (stage, agent, questions) in runs.items():
-        env = EnvConfig(**saved_agent(str(out / stage), agent) | {"agent": agent})
+        env = EnvConfig(**saved_agent(str(out / stage), agent))
         policy = load_policy(ModelConfig(model=str(out / stage), use_cpu=True), env)
         results[name] = evaluate(policy, questions, out / "eval" / name)
     (out / "results.json").write_text(json.dumps(results, indent=2) + "\n")

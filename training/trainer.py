@@ -145,7 +145,7 @@ class PackedTrainer(Trainer):
 
     def _unallocated_optimizer_bytes(self) -> int:
         """Adam allocates its two moments at its first step."""
-        started = self.optimizer is None or bool(self.optimizer.state)
+        started = self.optimizer is None or bool(getattr(self.optimizer, "state", True))
         return 0 if started else 2 * sum(master.nbytes for master in self.masters.masters)
 
     def _wrap_model(self, model: Any, *_: Any, **__: Any) -> torch.nn.Module:

@@ -33,6 +33,7 @@ def trajectory_record(trajectory: Trajectory) -> dict[str, Any]:
         "correct": trajectory.correct,
         "error": trajectory.error,
         "frames": trajectory.frames,
+        "duration_s": trajectory.duration_s,
         "turns": turns,
     }
 

@@ -65,6 +65,8 @@ class Trajectory:
     answer: str | None = None
     frames: int = 0
     """Distinct frames shown."""
+    duration_s: float | None = None
+    """The length of video that the policy could look at."""
     summary_logprobs: list[float] | None = None
     """The options' log-probabilities given only the question and the last summary."""
     error: str | None = None
@@ -110,6 +112,7 @@ def play(env: VideoEnv, episode: int, sampling: SamplingConfig, step: int, probe
 
     try:
         observation, _ = env.reset(options={"index": 0})
+        trajectory.duration_s = env.state.timeline.duration_s
         done = False
         while not done:
             completion = yield from request(observation, observation.max_new_tokens)

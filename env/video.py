@@ -28,6 +28,7 @@ _SLACK_S = 0.00075
 _AUDIO_PRIMING_S = 0.1
 """Sound that starts less than this before the picture is its encoder's padding, not a lead-in."""
 _MAX_THREADS = 8
+_CLOCK_POINTS = 64
 _ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 _per_thread = threading.local()
 
@@ -159,6 +160,9 @@ def _probe(path: Path) -> tuple[Track, int, int]:
         if _declared_bytes(path, container) > os.path.getsize(path):
             raise DamagedStream("the file is truncated")
         track = _describe(path, container, stream)
+        if track.format == "mpegts" and _clock_restarts(path, container, stream):
+            remedy = "Repair it with `ffmpeg -i FILE -c copy out.mp4`"
+            raise _error(path, "its clock starts again midway, as when recordings are joined", remedy)
         lead_in_s = track.start * track.time_base - Fraction(container.start_time or 0, av.time_base)
         has_lead_in = track.timed and container.start_time is not None and lead_in_s > _AUDIO_PRIMING_S
         origin = track.start - round(lead_in_s / track.time_base) if has_lead_in else track.start
@@ -201,6 +205,15 @@ def _declared_bytes(path: Path, container: InputContainer) -> float:
         length = int.from_bytes(field[:width], "big") & unknown
         return 0 if length == unknown else len(head) - len(field) + width + length
     return 0
+
+
+def _clock_restarts(path: Path, container: InputContainer, stream: av.VideoStream) -> bool:
+    """Whether time runs backwards between points spread over the file. Seeking would land in either part."""
+    size, times = os.path.getsize(path), []
+    for point in range(_CLOCK_POINTS):
+        container.seek(size * point // _CLOCK_POINTS, unsupported_byte_offset=True)
+        times += [packet.dts for packet in itertools.islice(container.demux(stream), 1) if packet.dts is not None]
+    return times != sorted(times)
 
 
 def _declared_seconds(container: InputContainer, stream: av.VideoStream) -> float:

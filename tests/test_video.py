@@ -239,6 +239,12 @@ def test_truncated(name, kept, tmp_path):
     assert_refused(path, "truncated")
 
 
+def test_a_transport_stream_whose_clock_restarts_is_refused(clip, tmp_path):
+    whole = remux(clip, tmp_path / "whole.ts").read_bytes()
+    (tmp_path / "twice.ts").write_bytes(whole + whole)
+    assert_refused(tmp_path / "twice.ts", "clock starts again")
+
+
 def test_damage_raises_only_for_the_frames_that_it_touches(clip, tmp_path):
     with av.open(clip) as container:
         keyframe = [entry for entry in container.streams.video[0].index_entries if entry.is_keyframe][2]

@@ -48,7 +48,7 @@ class Journal:
 
     def pending(self) -> list[int]:
         """The indices of this rank's keys that have no record. Records with an `error` are dropped, to be retried."""
-        rank, ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+        rank, ranks = rank_and_ranks()
         share = range(rank, len(self.keys), ranks)
         with self.lock:
             records, own = self._read(), {self.keys[index] for index in share}
@@ -81,6 +81,11 @@ class Journal:
 
     def _read(self) -> dict[str, Record]:
         return {self.key_of(record): record for record in read_records(self.path)}
+
+
+def rank_and_ranks() -> tuple[int, int]:
+    """As `accelerate launch` and `torchrun` set them."""
+    return int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
 
 
 def require_same_config(folder: str | Path, config: Mapping[str, Any], ignore: Iterable[str] = ()) -> bool:

@@ -60,7 +60,7 @@ def parse(command: str, classes: Sequence[type], argv: Sequence[str], positional
 
 def _add_flag(parser: argparse.ArgumentParser, field: Field[Any], positional: bool, text: str) -> None:
     if positional:
-        parser.add_argument(field.name, metavar=field.name.upper(), help=text)
+        parser.add_argument(field.name, metavar=field.name.upper(), help=text, nargs="+" if _is_list(field) else None)
         return
     options: dict[str, Any] = {"help": text, "metavar": ""}
     if _is_list(field):

@@ -8,6 +8,8 @@ COMMANDS = {
     "demo": ("demo:main", "train a tiny model on synthetic videos, in minutes and without a GPU"),
     "ask": ("commands:ask", "answer one question about a video"),
     "eval": ("commands:evaluate", "run a model over a question file"),
+    "compare": ("commands:compare", "set evaluations side by side, with a paired test"),
+    "report": ("commands:report", "write a run's report.html again, with more of its frames"),
     "questions": ("commands:questions", "print a question file as it is understood"),
     "dialogues": ("commands:dialogues", "write scripted dialogues that teach the reply format"),
     "train_sft": ("train:sft", "fine-tune on dialogues"),

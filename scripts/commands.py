@@ -7,7 +7,9 @@ from pathlib import Path
 
 from .. import evaluation
 from ..env import EnvConfig, InputError, Question, Video
-from ..policy import ModelConfig, SamplingConfig, load_policy, roll_out
+from ..env.errors import require_at_least
+from ..evaluation.thumbnails import MAX_THUMBNAILS
+from ..policy import ModelConfig, SamplingConfig, load_policy
 from ..sft.dialogues import write_dialogues
 from ..sft.teacher import format_teacher, teach
 from ..tasks import DataConfig, question_record, require_videos
@@ -26,6 +28,31 @@ class Ask:
     question: str
     options: tuple[str, ...] = ()
     """Two to 26 answers to choose from. Default: an open-ended question."""
+    output_dir: str | None = None
+    """A folder for report.html, which shows the frames."""
+
+    def __post_init__(self) -> None:
+        if len(self.options) == 1 or len(self.options) > 26:
+            raise InputError(f"give 2 to 26 options, or none for an open-ended question; got {len(self.options)}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Compare:
+    runs: tuple[str, ...]
+    """The output folders of evaluations. Each is tested against the first."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    folder: str
+    """The output folder of an evaluation, an ask or a training run."""
+    thumbnail_seconds: float = 600
+    """Most time to spend on decoding thumbnails."""
+    max_thumbnails: int = MAX_THUMBNAILS
+    """Most frames in the page, at up to about 5 kB each."""
+
+    def __post_init__(self) -> None:
+        require_at_least(self, 0, "thumbnail_seconds", "max_thumbnails")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,25 +64,37 @@ class Scripted(Output):
 def ask(argv: Sequence[str]) -> None:
     classes = [Ask, ModelConfig, EnvConfig, SamplingConfig]
     asked, model, env, sampling = parse("foveate ask", classes, argv, positional=["video", "question"])
-    if len(asked.options) == 1 or len(asked.options) > 26:
-        raise InputError(f"give 2 to 26 options, or none for an open-ended question; got {len(asked.options)}")
-    Video(asked.video)  # A bad file is reported before the model loads.
-    question = Question(id="ask", video_path=asked.video, question=asked.question, options=asked.options)
-    [trajectory] = roll_out(load_policy(model, env), [question], sampling)
-    for number, turn in enumerate(trajectory.turns, 1):
-        times = ", ".join(f"{time_s:g} s" for time_s in turn.frame_times_s) or "none"
-        print(f"Turn {number}, frames: {times}\n{turn.completion.text}\n")
-    if trajectory.answer is None:
-        raise InputError(trajectory.error or "the model gave no valid answer; try --constrain true")
-    option = dict(zip(question.letters, question.options)).get(trajectory.answer)
-    print(f"Answer: {trajectory.answer}" + (f". {option}" if option else ""))
+    path = str(Video(asked.video).path.absolute())  # A bad file is reported before the model loads.
+    question = Question(id="ask", video_path=path, question=asked.question, options=asked.options)
+    if asked.output_dir:
+        evaluation.require_continuable(asked.output_dir, [question], model, env, sampling)
+    record = evaluation.ask(load_policy(model, env), question, sampling, asked.output_dir)
+    print(evaluation.transcript(record))
+    if record["answer"] is None:
+        raise InputError(record["error"] or "the model gave no valid answer; try --constrain true")
 
 
 def evaluate(argv: Sequence[str]) -> None:
     classes = [ModelConfig, DataConfig, Output, EnvConfig, SamplingConfig]
     model, data, output, env, sampling = parse("foveate eval", classes, argv)
-    require_videos(loaded := data.load())
-    print(json.dumps(evaluation.evaluate(load_policy(model, env), loaded, output.output_dir, sampling), indent=2))
+    loaded, left_out = data.load_and_count()
+    require_videos(loaded)
+    evaluation.require_continuable(output.output_dir, loaded, model, data, env, sampling)
+    policy = load_policy(model, env)
+    if results := evaluation.evaluate(policy, loaded, output.output_dir, sampling, data=data, left_out=left_out):
+        print(evaluation.synopsis(results, output.output_dir))
+        if results["errors"] == results["questions"]:
+            raise InputError("every question failed with an error; the report gives the reasons")
+
+
+def compare(argv: Sequence[str]) -> None:
+    [compared] = parse("foveate compare", [Compare], argv, positional=["runs"])
+    print(evaluation.comparison_table(evaluation.compare(compared.runs)))
+
+
+def report(argv: Sequence[str]) -> None:
+    [wanted] = parse("foveate report", [Report], argv, positional=["folder"])
+    print(evaluation.write_report(wanted.folder, wanted.thumbnail_seconds, wanted.max_thumbnails))
 
 
 def questions(argv: Sequence[str]) -> None:

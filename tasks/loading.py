@@ -38,6 +38,8 @@ class DataConfig:
     """A JSON object of answers by question id, for a question file that lacks them."""
     subset: str | None = None
     """Keep only these categories, separated by commas: long, duration=long, or public for EgoSchema's 500."""
+    skip_missing_videos: bool = False
+    """Leave out the questions whose videos are missing, and say how many, instead of stopping."""
     max_questions: int | None = None
     """Keep only this many questions, from the start."""
     subtitles: SubtitleUse = "auto"
@@ -61,6 +63,10 @@ class DataConfig:
 
     def load(self) -> list[Question]:
         """Read the questions. No video is opened, and none needs to exist."""
+        return self.load_and_count()[0]
+
+    def load_and_count(self) -> tuple[list[Question], int]:
+        """The questions, and how many `skip_missing_videos` left out."""
         questions = _read_files(self)
         if self.distractors:
             questions = with_distractors(questions, self.distractors, self.distractor_seed)
@@ -68,12 +74,13 @@ class DataConfig:
             questions = _subset(questions, self.subset)
         if self.subtitles == "with" and not any(question.subtitles for question in questions):
             raise InputError(f"{self.data}: found no subtitles for any question; set subtitle_dir to their folder")
-        questions = questions[: self.max_questions]
+        present = _with_videos(questions, self.data) if self.skip_missing_videos else questions
+        questions, left_out = present[: self.max_questions], len(questions) - len(present)
         if hidden := [question.id for question in questions if question.answer is None]:
             logger.warning(
                 "%s: %d of %d questions have no answer (%s, …)", self.data, len(hidden), len(questions), hidden[0]
             )
-        return questions
+        return questions, left_out
 
 
 def load_questions(path: str | Path, videos: str | Path | None = None, **settings: Any) -> list[Question]:
@@ -86,7 +93,7 @@ def require_videos(questions: Sequence[Question]) -> None:
     videos = [question.video_path for question in questions]
     subtitles = [question.subtitles.path for question in questions if question.subtitles]
     for kind, paths, remedy in (
-        ("videos", videos, "Set --videos to the folder that holds them, or remove their questions."),
+        ("videos", videos, "Set --videos to the folder that holds them, or leave them out with --skip_missing_videos."),
         ("subtitle files", subtitles, "Set --subtitle_dir to the folder that holds them, or --subtitles without."),
     ):
         distinct = dict.fromkeys(paths)
@@ -94,6 +101,15 @@ def require_videos(questions: Sequence[Question]) -> None:
             more = [f"and {len(missing) - 5} more"] if missing[5:] else []
             listing = "".join(f"  {line}\n" for line in missing[:5] + more)
             raise InputError(f"{len(missing)} of {len(distinct)} {kind} are missing:\n{listing}{remedy}")
+
+
+def _with_videos(questions: Sequence[Question], data: str) -> list[Question]:
+    present = [question for question in questions if os.path.isfile(question.video_path)]
+    if not present:
+        raise InputError(f"{data}: found no video at all, not {questions[0].video_path}; set --videos to their folder")
+    if left_out := len(questions) - len(present):
+        logger.warning("%s: left out %d of %d questions, whose videos are missing", data, left_out, len(questions))
+    return present
 
 
 def _absolute(path: str) -> Path:

@@ -3,7 +3,6 @@
 import json
 
 import pytest
-
 from foveate.env import InputError
 from foveate.evaluation.journal import Journal
 

@@ -1,0 +1,105 @@
+"""All that a score depends on: settings, questions, weights and code."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from ..env import Question, VideoEnv, VideoError
+from ..policy import Policy
+from .journal import Record, rank_and_ranks
+
+SPEED_SETTINGS = ("batch_size", "compile", "gpu_memory_gb")
+"""These may change when a run continues."""
+_PACKAGES = ("foveate", "torch", "transformers", "peft", "llguidance", "av", "pillow")
+_PATHS = ("model", "data", "videos", "answers_file", "subtitle_dir")
+_BLOCKS, _BLOCK_BYTES = 256, 4096
+
+
+def settings_of(*configs: Any) -> Record:
+    """The dataclasses' keys as one flat config, with local paths that hold in any working directory."""
+    settings = {key: value for config in configs if config is not None for key, value in asdict(config).items()}
+    paths = {key: os.path.abspath(path) for key in _PATHS if (path := settings.get(key)) and os.path.exists(path)}
+    return settings | paths
+
+
+def fingerprints(settings: Record, questions: Sequence[Question]) -> Record:
+    """What can change while the settings stay the same. The order of the questions does not count."""
+    packages = [*_PACKAGES, "decord"] if settings.get("decoder") == "decord" else _PACKAGES
+    return {
+        "questions": len(questions),
+        "questions_hash": _hash(sorted(json.dumps(vars(question), default=repr).encode() for question in questions)),
+        "weights_hash": None if settings.get("base_url") else _weights(settings.get("model", "")),
+        "code_hash": _code_hash(),
+        **{f"{name}_version": _version(name) for name in packages},
+    }
+
+
+def hardware(policy: Policy) -> Record | None:
+    """Where a local model ran."""
+    if (decoder := getattr(policy, "decoder", None)) is None:
+        return None
+    import torch
+
+    device = torch.cuda.get_device_name(decoder.device) if decoder.device.type == "cuda" else "cpu"
+    return {"device": device, "dtype": str(decoder.dtype), "ranks": rank_and_ranks()[1]}
+
+
+def first_prompt(policy: Policy, questions: Sequence[Question]) -> Record | None:
+    """The instructions and the opening message of the first question whose video can be read."""
+    for question in questions:
+        with suppress(VideoError):
+            observation, _ = VideoEnv([question], policy.env_config, policy.cost).reset()
+            message = "".join(part if isinstance(part, str) else "[frame]" for part in observation.parts)
+            return {"question_id": question.id, "system": observation.instructions, "user": message}
+    return None
+
+
+def _hash(parts: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part)
+    return digest.hexdigest()[:16]
+
+
+@cache
+def _code_hash() -> str:
+    """Prompts, frames and sampling are made here, and an edit does not change the version number."""
+    root = Path(__file__).parent.parent
+    return _hash(path.read_bytes() for name in ("env", "policy") for path in sorted(root.glob(f"{name}/*.py")))
+
+
+@cache
+def _version(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _weights(model: str) -> str | None:
+    """A hub model's commit, or a hash of blocks from all over a folder's weights: reading them whole takes minutes."""
+    if os.path.isdir(model):
+        files = sorted(path for pattern in ("*.safetensors", "*model*.bin") for path in Path(model).glob(pattern))
+        return _hash(block for path in files for block in _blocks(path))
+    from huggingface_hub import errors, try_to_load_from_cache
+
+    with suppress(errors.HFValidationError):
+        for name in ("adapter_config.json", "config.json"):
+            if isinstance(cached := try_to_load_from_cache(model, name), str):
+                return Path(cached).parent.name
+    return None
+
+
+def _blocks(path: Path) -> Iterator[bytes]:
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        for offset in range(0, size, max(size // _BLOCKS, _BLOCK_BYTES)):
+            file.seek(offset)
+            yield file.read(_BLOCK_BYTES)

@@ -18,8 +18,8 @@ _PEERS = {"grpo": "TRL GRPOTrainer", "sft": "TRL SFTTrainer", "eval": "transform
 
 @dataclass(frozen=True, kw_only=True)
 class Bench:
-    name: Literal["grpo", "sft", "eval", "video"]
-    """grpo, sft, eval or video."""
+    name: Literal["grpo", "sft", "eval", "video", "count"]
+    """grpo, sft, eval or video; or count, for the FLOPs and memory of the GPU's GRPO cases on any machine."""
     output_dir: str = "runs/bench"
     cases: tuple[str, ...] = ()
     """Default: all that suit this machine."""
@@ -44,9 +44,14 @@ def main(argv: Sequence[str]) -> None:
         for record in _records(bench, Path(folder)):
             records.append(record)
             (out / "results.json").write_text(json.dumps(records, indent=2) + "\n")
-            peer = record["peer_seconds"]
-            against = f"; {record['peer']} {peer:.3g} s; {peer / record['seconds']:.2f}x" if peer else ""
-            print(f"{bench.name} {record['case']}: {record['seconds']:.3g} s{against}", flush=True)
+            print(f"{bench.name} {record['case']}: {_headline(record)}", flush=True)
+
+
+def _headline(record: dict[str, Any]) -> str:
+    if "pflop" in record:
+        return f"{record['pflop']:.2f} PFLOP, {record['peak_gb']:.1f} GiB"
+    ours, peer = record["seconds"], record["peer_seconds"]
+    return f"{ours:.3g} s" + (f"; {record['peer']} {peer:.3g} s; {peer / ours:.2f}x" if peer else "")
 
 
 def _records(bench: Bench, folder: Path) -> Iterator[dict[str, Any]]:
@@ -61,6 +66,9 @@ def _records(bench: Bench, folder: Path) -> Iterator[dict[str, Any]]:
     peer_steps = bench.steps if bench.peer_steps is None else bench.peer_steps
     for case in bench.cases or available:
         record = {"case": case, **_apart(_measure, bench, case, folder, bench.steps, None)}
+        if bench.name == "count":
+            yield record
+            continue
         peer = {"seconds": None}
         for halvings in range(3 * bool(peer_steps)):
             if peer := _apart(_measure, bench, case, folder, peer_steps, halvings):
@@ -84,7 +92,7 @@ def _cases(name: str) -> dict[str, Any]:
 
     from .cases import CPU_CASES, GPU_CASES
 
-    return (GPU_CASES if torch.cuda.is_available() else CPU_CASES)[name]
+    return GPU_CASES["grpo"] if name == "count" else (GPU_CASES if torch.cuda.is_available() else CPU_CASES)[name]
 
 
 def _case_names(name: str) -> list[str]:
@@ -94,10 +102,12 @@ def _case_names(name: str) -> list[str]:
 def _measure(bench: Bench, name: str, folder: Path, steps: int, peer_halvings: int | None) -> dict[str, Any]:
     import torch
 
-    from . import ours, peers
+    from . import count, ours, peers
     from .workload import Workload
 
     case, function = _cases(bench.name)[name], {"eval": "evaluate"}.get(bench.name, bench.name)
+    if bench.name == "count":
+        return count.count_step(case.shape, folder)
     work = Workload(case.shape, folder)
     if peer_halvings is None:
         device = (

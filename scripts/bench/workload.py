@@ -34,7 +34,7 @@ MODELS = {
 """Text sizes, vision sizes, and whether the embeddings are tied."""
 _PIECES = r" ?[A-Za-z]+\d*| ?\d+(?:\.\d)?"
 _SECONDS = 90
-_BOILERPLATE_TOKENS = 215
+_BOILERPLATE_TOKENS = 227
 """What the instructions, the options and the chat template come to."""
 
 

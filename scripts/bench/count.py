@@ -1,0 +1,128 @@
+"""Count the reference step's FLOPs and peak memory on tensors that have shapes and no data. It needs no GPU."""
+
+import weakref
+from functools import partial
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+from torch.utils.flop_counter import flop_registry
+
+from ...policy import ModelConfig, SamplingConfig, roll_out
+from ...policy.attention import FlashSegments
+from ...policy.packing import pack
+from ...policy.stepper import Stepper
+from ...training.budget import choose_budget
+from ...training.config import TrainConfig
+from ...training.learner import Learner
+from ...training.masters import MasterWeights
+from .workload import Shape, Workload
+
+_CARD_BYTES = 0.96 * 78.5 * 2**30
+
+
+class Counter(TorchDispatchMode):
+    """Adds up the FLOPs of matrix products and attention, and the bytes of live tensors."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.flops = self.bytes = self.peak = 0
+        self.pairs: dict[int, int] = {}
+        """Query-key pairs of each attention plan, by the address of its host tensor."""
+        self._live: set[int] = set()
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True
+
+    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if function is torch.ops.aten._to_copy.default and args[0].is_meta and str(kwargs.get("device")) == "cpu":
+            return torch.full(args[0].shape, 100, dtype=args[0].dtype)  # The host reads a sampled token.
+        out = function(*args, **kwargs)
+        if formula := flop_registry.get(function._overloadpacket):
+            self.flops += formula(*args, **kwargs, out_val=out)
+        elif function.name().startswith("foveate::flash"):
+            q, *_, longest = args[1] if "backward" in function.name() else args[:6]
+            self.flops += (10 if "backward" in function.name() else 4) * self.pairs[longest.data_ptr()] * q[0].numel()
+        elif function.name() == "foveate::look_up":
+            self.flops += 4 * args[0].numel() * args[3].shape[1]  # As if every row were of the longest length.
+        for tensor in tree_leaves(out):
+            if isinstance(tensor, torch.Tensor) and tensor.is_meta:
+                self._track(tensor.untyped_storage())
+        return out
+
+    def plan(self, segments: Any, causal: bool, device: torch.device, _: torch.dtype) -> FlashSegments:
+        plan = FlashSegments.plan(segments, causal, device)
+        self.pairs[plan.longest.data_ptr()] = sum(n * len(path) - causal * n * (n - 1) // 2 for n, path in segments)
+        return plan
+
+    def _track(self, storage: Any) -> None:
+        if storage._cdata not in self._live:
+            self._live.add(storage._cdata)
+            self.bytes += storage.nbytes()
+            self.peak = max(self.peak, self.bytes)
+            weakref.finalize(storage, self._free, storage._cdata, storage.nbytes())
+
+    def _free(self, key: int, size: int) -> None:
+        self._live.discard(key)
+        self.bytes -= size
+
+
+def count_step(shape: Shape, folder: Path) -> dict[str, Any]:
+    """The compiler's graphs run unfused, so the same activations are kept and a little more is in flight."""
+    work, counter, compile = Workload(shape, folder), Counter(), partial(torch.compile, backend="aot_eager")
+    work.device, work.dtype = torch.device("meta"), torch.bfloat16
+    with (
+        mock.patch("torch.compile", lambda function, fullgraph, options: compile(function, fullgraph=fullgraph)),
+        mock.patch("torch.is_autocast_enabled", lambda *_: False),
+        mock.patch("foveate.policy.decoder.plan_attention", counter.plan),
+        mock.patch("foveate.policy.qwen_vision.plan_attention", counter.plan),
+        mock.patch("foveate.policy.sampler._CPU_CACHE_BYTES", 2**33),
+        mock.patch.object(Stepper, "advance", _first_step_for_all(counter)),
+        counter,
+    ):
+        config = TrainConfig(output_dir="", use_peft=shape.lora)
+        model = ModelConfig(model="random", compile=True)
+        learner = Learner(*work.model(), model, shape.env_config, config, with_reference=True)
+        masters = MasterWeights(torch.optim.AdamW([w for w in learner.network.parameters() if w.requires_grad]))
+        moments = [torch.empty_like(master) for master in masters.masters * 2]
+        card = 0.96 * shape.memory_gb * 2**30 if shape.memory_gb else _CARD_BYTES
+        _step(learner, work, lambda longest: choose_budget(learner.decoder, config, longest, int(card - counter.bytes)))
+        del moments
+    return {"pflop": float(counter.flops) / 1e15, "peak_gb": counter.peak / 2**30}
+
+
+def _step(learner: Learner, work: Workload, budget_for: Any) -> None:
+    learner.policy.sampler.prefill_tokens = 16384
+    learner.policy.complete = work.scripted(learner.policy.complete)  # pyright: ignore[reportAttributeAccessIssue]
+    questions, sampling = work.questions(0, work.shape.questions), SamplingConfig(temperature=1, constrain=False)
+    with learner.sampling() as policy:
+        played = list(roll_out(policy, questions, sampling, episodes=len(work.shape.episode_turns), probe=True))
+    examples: Any = [turn.completion.example for trajectory in played for turn in trajectory.turns]
+    for number, example in enumerate(examples):
+        example.reply[0] = 100 + number  # Sampled replies differ, so they share nothing.
+    budget = budget_for(max(len(example.inputs) for example in examples))
+    learner.decoder.checkpointed_layers = budget.checkpointed_layers
+    for each, features in learner.policy.encoder.stream(pack([example.inputs for example in examples], budget.tokens)):
+        assert learner.reference
+        with torch.no_grad():
+            learner.reference.logprobs(each, features, examples)
+        learner.decoder.logprobs(each, features, examples)[0].sum().backward()
+
+
+def _first_step_for_all(counter: Counter) -> Any:
+    """Decoding steps of one batch size are alike, so the first is run and the others are charged the same."""
+    advance, known = Stepper.advance, {}
+
+    def charged(stepper: Stepper, tokens: torch.Tensor) -> torch.Tensor:
+        key, before = (stepper.capacity, len(tokens)), counter.flops
+        if key not in known:
+            known[key] = advance(stepper, tokens), counter.flops - before
+        counter.flops = before + known[key][1]
+        return known[key][0]
+
+    return charged

@@ -21,6 +21,9 @@ def placement(config: ModelConfig) -> tuple[torch.device, torch.dtype]:
         os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
     device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
     torch.cuda.set_device(device)
+    if config.gpu_memory_gb:
+        total = torch.cuda.get_device_properties(device).total_memory
+        torch.cuda.set_per_process_memory_fraction(min(1.0, config.gpu_memory_gb * 2**30 / total), device)
     bf16 = torch.cuda.is_bf16_supported(including_emulation=False) if config.bf16 is None else config.bf16
     return device, torch.bfloat16 if bf16 else torch.float32
 

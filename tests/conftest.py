@@ -6,6 +6,19 @@ from foveate.sft.teacher import format_teacher, teach
 from foveate.tasks import write_questions
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests that take minutes")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: runs only with --slow")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
+        pytest.skip("needs --slow")
+
+
 @pytest.fixture(scope="session")
 def data(tmp_path_factory):
     """A folder with four 20-second videos of two shapes, `questions.jsonl` and `dialogues.jsonl`."""

@@ -14,6 +14,7 @@ COMMANDS = {
     "dialogues": ("commands:dialogues", "write scripted dialogues that teach the reply format"),
     "train_sft": ("train:sft", "fine-tune on dialogues"),
     "train_grpo": ("train:grpo", "optimize the EAGER reward"),
+    "merge": ("merge:main", "fold a LoRA into its base model"),
     "check": ("check:main", "compare the fast path with plain transformers on your model and device"),
     "bench": ("bench:main", "time foveate against its peers"),
 }

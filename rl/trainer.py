@@ -7,31 +7,33 @@ from typing import Any
 
 import numpy as np
 import torch
-from accelerate.utils import gather_object
 from transformers import TrainingArguments
 
 from ..env import InputError, Question
+from ..evaluation import trajectory_record
 from ..policy import SamplingConfig, Trajectory, roll_out
 from ..policy.device import upload
 from ..policy.packing import Pack
 from ..policy.renderer import Example
-from ..rewards import RewardConfig, eager_reward
+from ..rewards import Reward, RewardConfig, eager_reward
 from ..training.learner import Learner
-from ..training.trainer import PackedTrainer, trainer_arguments
+from ..training.ranks import gather
+from ..training.resumable import ResumableTrainer
+from ..training.trainer import trainer_arguments
 from .config import GrpoConfig
 from .objective import clipped_loss, group_advantages, kl_estimate
 
 
 @dataclass
 class Batch:
-    """One entry for each turn, in the first three fields."""
+    """All but `packs` and `gaps` have one entry for each turn."""
 
     examples: list[Example] = field(default_factory=list)
     advantages: list[float] = field(default_factory=list)
     sampler_logprobs: list[Sequence[float]] = field(default_factory=list)
     packs: list[Pack] = field(default_factory=list)
-    old_logprobs: dict[Pack, torch.Tensor] = field(default_factory=dict)
-    reference_logprobs: dict[Pack, torch.Tensor] = field(default_factory=dict)
+    old_logprobs: dict[int, torch.Tensor] = field(default_factory=dict)
+    reference_logprobs: dict[int, torch.Tensor] = field(default_factory=dict)
     gaps: list[torch.Tensor] = field(default_factory=list)
 
     @property
@@ -39,7 +41,7 @@ class Batch:
         return sum(len(example.reply) for example in self.examples)
 
 
-class GrpoTrainer(PackedTrainer):
+class GrpoTrainer(ResumableTrainer):
     config: GrpoConfig  # pyright: ignore[reportIncompatibleVariableOverride]
 
     def __init__(
@@ -51,25 +53,25 @@ class GrpoTrainer(PackedTrainer):
         eval_questions: Sequence[Question] = (),
     ) -> None:
         self.questions, self.rewards, self.batch = questions, rewards, Batch()
+        self.steps_per_batch = config.num_iterations
         super().__init__(
             learner,
             config,
-            items=len(questions),
+            videos=[question.video_path for question in questions],
             items_per_step=config.questions_per_step,
             eval_questions=eval_questions,
             args=TrainingArguments(**trainer_arguments(config, learner)),
         )
 
-    @property
-    def steps_per_epoch(self) -> int:
-        return self.batches_per_epoch * self.config.num_iterations
-
     def training_step(self, *_: Any, **__: Any) -> torch.Tensor:
         number, iteration = divmod(self.state.global_step, self.config.num_iterations)
         if iteration == 0:
-            self.batch = self.score(self.roll_out(number))
+            groups, step = self.roll_out(number), self.state.global_step
+            self.batch = self.score(groups)
+            if groups and -step % self.config.trajectory_steps < self.config.num_iterations:
+                self.keep_episodes(self.records(groups[0]), step + 1)
             self.batch.packs = self.make_packs(self.batch.examples)
-        loss = self.backward(self.batch.packs, self.batch.tokens, self.loss_sum)
+        loss = self.backward(self.batch.packs, self.batch.examples, self.loss_sum)
         if iteration == 0:
             self.check_sampler()
         return loss
@@ -88,13 +90,11 @@ class GrpoTrainer(PackedTrainer):
 
     def score(self, groups: list[list[Trajectory]]) -> Batch:
         """Give every turn its episode's advantage."""
-        batch, max_turns = Batch(), self.learner.policy.env_config.max_turns
-        for played in groups:
-            group = [trajectory for trajectory in played if trajectory.error is None]
-            self.tally("error_rate", len(played) - len(group), len(played))
-            rewards = [eager_reward(trajectory, self.rewards, max_turns) for trajectory in group]
-            advantages = group_advantages([reward.total for reward in rewards])
-            for trajectory, reward, advantage in zip(group, rewards, advantages):
+        batch = Batch()
+        for group in groups:
+            self.unreadable |= {t.question.video_path: t.error for t in group if t.error}
+            self.tally("error_rate", sum(t.error is not None for t in group), len(group))
+            for trajectory, reward, advantage in self.rate(group):
                 figures = {f"reward/{name}": value for name, value in reward.terms.items()}
                 figures |= {"reward": reward.total, "abs_advantage": abs(advantage), "accuracy": trajectory.correct}
                 for name, value in (figures | {"turns": len(trajectory.turns), "frames": trajectory.frames}).items():
@@ -108,27 +108,43 @@ class GrpoTrainer(PackedTrainer):
                     batch.sampler_logprobs.append(turn.completion.logprobs)
         return batch
 
+    def rate(self, played: list[Trajectory]) -> list[tuple[Trajectory, Reward, float]]:
+        """A question's episodes, less those that ended in an error, each with its reward and its advantage."""
+        group = [trajectory for trajectory in played if trajectory.error is None]
+        rewards = [eager_reward(t, self.rewards, self.learner.policy.env_config.max_turns) for t in group]
+        return list(zip(group, rewards, group_advantages([reward.total for reward in rewards]).tolist()))
+
+    def records(self, group: list[Trajectory]) -> list[dict[str, Any]]:
+        return [
+            trajectory_record(trajectory)
+            | {"episode": trajectory.episode, "reward": reward.total, "reward_terms": reward.terms, "advantage": adv}
+            for trajectory, reward, adv in self.rate(group)
+        ]
+
     def loss_sum(self, pack: Pack, features: list[torch.Tensor]) -> torch.Tensor:
         """The loss of one pack, summed over its reply tokens."""
         batch, config, learner = self.batch, self.config, self.learner
-        if learner.reference and pack not in batch.reference_logprobs:
+        turns, lengths = list(pack.paths), [len(batch.examples[i].reply) for i in pack.paths]
+        first_update = turns[0] not in batch.old_logprobs
+        if learner.reference and first_update:
             with torch.no_grad(), self.stopwatch("reference"):
                 reference, _ = learner.reference.logprobs(pack, features, batch.examples, config.temperature)
-            batch.reference_logprobs[pack] = reference
+            batch.reference_logprobs.update(zip(turns, reference.split(lengths)))
         with self.stopwatch("forward"):
             logprobs, entropy = learner.decoder.logprobs(pack, features, batch.examples, config.temperature)
 
-        device, lengths = logprobs.device, [len(batch.examples[i].reply) for i in pack.paths]
-        if pack not in batch.old_logprobs:  # The first update is on-policy, so the old policy needs no pass of its own.
-            batch.old_logprobs[pack] = logprobs.detach()
-            sampled = upload(np.concatenate([batch.sampler_logprobs[i] for i in pack.paths]), device, torch.float32)
+        device = logprobs.device
+        if first_update:  # It is on-policy, so the old policy needs no pass of its own.
+            batch.old_logprobs.update(zip(turns, logprobs.detach().split(lengths)))
+            sampled = upload(np.concatenate([batch.sampler_logprobs[i] for i in turns]), device, torch.float32)
             batch.gaps.append((logprobs.detach() - sampled).abs().sum())
-        advantages = upload(np.repeat([batch.advantages[i] for i in pack.paths], lengths), device, torch.float32)
-        losses, clipped = clipped_loss(logprobs, batch.old_logprobs[pack], advantages, config.epsilon)
+        advantages = upload(np.repeat([batch.advantages[i] for i in turns], lengths), device, torch.float32)
+        old_logprobs = torch.cat([batch.old_logprobs[i] for i in turns])
+        losses, clipped = clipped_loss(logprobs, old_logprobs, advantages, config.epsilon)
         self.tally("entropy", entropy.sum(), len(losses))
         self.tally("clip_rate", clipped.sum(), len(losses))
         if learner.reference:
-            kl = kl_estimate(logprobs, batch.reference_logprobs[pack])
+            kl = kl_estimate(logprobs, torch.cat([batch.reference_logprobs[i] for i in turns]))
             self.tally("kl", kl.sum(), len(losses))
             losses = losses + config.beta * kl
         return losses.sum()
@@ -137,7 +153,7 @@ class GrpoTrainer(PackedTrainer):
         """A wide gap means that the gradient is not that of the policy that acted."""
         own = float(sum(self.batch.gaps)), self.batch.tokens
         self.tally("sampler_gap", *own)
-        gap, tokens = np.sum(gather_object([own]), 0)
+        gap, tokens = np.sum(gather(own), 0)
         if gap > self.config.max_sampler_gap * tokens:
             raise InputError(
                 f"sampler and trainer differ by {gap / tokens:.3g} in the mean log-probability of a token, above "

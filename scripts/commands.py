@@ -115,12 +115,13 @@ def dialogues(argv: Sequence[str]) -> None:
     print(f"Wrote {len(written)} dialogues to {path}")
 
 
-def labelled_questions(data: DataConfig) -> list[Question]:
-    """Questions to learn from, each with its answer and its video."""
+def labelled_questions(data: DataConfig, *, all_videos: bool = True) -> list[Question]:
+    """Questions to learn from, each with its answer and, with `all_videos`, its video."""
     loaded = data.load()
     if hidden := [question.id for question in loaded if question.answer is None]:
         raise InputError(
             f"{data.data}: {len(hidden)} questions have no answer, such as {hidden[0]}; use a labelled split"
         )
-    require_videos(loaded)
+    if all_videos:
+        require_videos(loaded)
     return loaded

@@ -1,18 +1,23 @@
 """The two training stages. All that can be checked without weights is checked before torch is imported."""
 
+import atexit
 from collections.abc import Sequence
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import asdict, replace
+from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from ..env import EnvConfig, Question, VideoEnv
+from ..env import EnvConfig, InputError, Question, VideoEnv, VideoError
 from ..policy import ModelConfig
 from ..rewards import RewardConfig
 from ..rl.config import GrpoConfig
 from ..sft.config import SftConfig
 from ..sft.dialogues import read_dialogues, replay
-from ..tasks import DataConfig, require_videos
+from ..tasks import DataConfig
 from ..training.config import TrainConfig
+from ..training.faults import memory_advice, require_mostly_readable
+from ..training.run import Run, digest
 from .arguments import parse
 from .commands import labelled_questions
 
@@ -21,35 +26,67 @@ if TYPE_CHECKING:
 
 SFT_CLASSES = [ModelConfig, SftConfig, EnvConfig]
 GRPO_CLASSES = [ModelConfig, DataConfig, GrpoConfig, RewardConfig, EnvConfig]
+_PATHS = ("model", "data", "videos", "eval_data")
+_SHOWN = 2
+"""SFT samples nothing while it trains, so at its end it plays this many questions for the report."""
 
 
 def sft(argv: Sequence[str]) -> None:
-    model, config, env = parse("train_sft.py", SFT_CLASSES, argv)
+    model, config, env = configs = parse("train_sft.py", SFT_CLASSES, argv)
     dialogues = read_dialogues(config.data, config.videos)
-    require_videos([dialogue.question for dialogue in dialogues])
-    held_out = _eval_questions(config, DataConfig(data=config.data, videos=config.videos))
-    replay(dialogues[0], env)
+    questions = [dialogue.question for dialogue in dialogues]
+    if not (run := _unfinished_run(configs, questions, [turn.reply for each in dialogues for turn in each.turns])):
+        return
+    held_out = _eval_questions(config, DataConfig(data=config.data, videos=config.videos), env)
+    with suppress(VideoError):
+        replay(dialogues[0], env)
 
     from ..sft.trainer import SftTrainer
 
-    learner = _learner(model, env, config, with_reference=False)
-    replays = list(learner.policy.encoder.pool.map(lambda d: replay(d, env, learner.policy.cost), dialogues))
-    SftTrainer(learner, replays, config, held_out).fit()
+    trainer = SftTrainer(_learner(model, env, config, with_reference=False), dialogues, config, held_out)
+    trainer.fit(run, shown=list(dict.fromkeys(held_out or questions))[:_SHOWN])
 
 
 def grpo(argv: Sequence[str]) -> None:
-    model, data, config, rewards, env = parse("train_grpo.py", GRPO_CLASSES, argv)
-    questions, held_out = labelled_questions(data), _eval_questions(config, data)
+    model, data, config, rewards, env = configs = parse("train_grpo.py", GRPO_CLASSES, argv)
+    questions = labelled_questions(data, all_videos=False)
+    if not (run := _unfinished_run(configs, questions)):
+        return
+    held_out = _eval_questions(config, data, env)
     VideoEnv(questions, env)
 
     from ..rl.trainer import GrpoTrainer
 
     learner = _learner(model, env, config, with_reference=config.beta > 0)
-    GrpoTrainer(learner, questions, config, rewards, held_out).fit()
+    GrpoTrainer(learner, questions, config, rewards, held_out).fit(run)
 
 
-def _eval_questions(config: TrainConfig, data: DataConfig) -> list[Question]:
-    return labelled_questions(replace(data, data=config.eval_data)) if config.eval_data else []
+def _unfinished_run(configs: Sequence[Any], questions: Sequence[Question], replies: Sequence[str] = ()) -> Run | None:
+    """The run in `output_dir`, unless it is finished. The last of `configs` is the environment's."""
+    settings = {key: value for config in configs for key, value in asdict(config).items()}
+    settings |= {key: _absolute(settings[key]) for key in _PATHS if settings[key]}
+    contents = [(q.id, Path(q.video_path).name, q.question, q.options, q.answer) for q in questions]
+    run = Run(settings | {"data_contents": digest([*contents, *replies])})
+    if run.finished:
+        print(f"The run in {run.folder} is finished already.")
+        return None
+    if "wandb" in settings["report_to"] and not find_spec("wandb"):
+        raise InputError("report_to names wandb; run `pip install 'foveate[wandb]'`")
+    require_mostly_readable([question.video_path for question in questions], configs[-1])
+    return run
+
+
+def _absolute(name: str) -> str:
+    """A hub name or a pattern stays as it is."""
+    return str(Path(name).resolve()) if Path(name).exists() else name
+
+
+def _eval_questions(config: TrainConfig, data: DataConfig, env: EnvConfig) -> list[Question]:
+    if not config.eval_data:
+        return []
+    questions = labelled_questions(replace(data, data=config.eval_data), all_videos=False)
+    require_mostly_readable([question.video_path for question in questions], env)
+    return questions
 
 
 def _learner(model: ModelConfig, env: EnvConfig, config: TrainConfig, *, with_reference: bool) -> "Learner":
@@ -57,8 +94,10 @@ def _learner(model: ModelConfig, env: EnvConfig, config: TrainConfig, *, with_re
 
     from ..policy.loading import load_model
     from ..training.learner import Learner
+    from ..training.ranks import leave
 
+    atexit.register(leave)
     set_seed(config.seed)  # A LoRA starts from the same values on every rank.
-    if Path(model.model).is_dir():  # A LoRA records its base, and must find it from any working directory.
-        model = replace(model, model=str(Path(model.model).resolve()))
-    return Learner(*load_model(model), model, env, config, with_reference=with_reference)
+    model = replace(model, model=_absolute(model.model))  # A LoRA must find its base from any working directory.
+    with memory_advice("loading the model", "its size, or set beta to 0, which keeps no reference"):
+        return Learner(*load_model(model), model, env, config, with_reference=with_reference)

@@ -7,39 +7,47 @@ import torch
 import trl
 from datasets import Dataset
 
-from ..env import Question
+from ..env import Question, VideoError
 from ..policy.packing import Pack
 from ..policy.renderer import Example
 from ..training.learner import Learner
-from ..training.trainer import PackedTrainer, trainer_arguments
+from ..training.resumable import ResumableTrainer
+from ..training.trainer import trainer_arguments
 from .config import SftConfig
-from .dialogues import Replay
+from .dialogues import Dialogue, Replay, replay
 
 
-class SftTrainer(PackedTrainer, trl.SFTTrainer):  # pyright: ignore[reportIncompatibleMethodOverride]
+class SftTrainer(ResumableTrainer, trl.SFTTrainer):  # pyright: ignore[reportIncompatibleMethodOverride]
     config: SftConfig  # pyright: ignore[reportIncompatibleVariableOverride]
 
     def __init__(
-        self, learner: Learner, replays: Sequence[Replay], config: SftConfig, eval_questions: Sequence[Question] = ()
+        self,
+        learner: Learner,
+        dialogues: Sequence[Dialogue],
+        config: SftConfig,
+        eval_questions: Sequence[Question] = (),
     ) -> None:
-        self.replays = replays
+        # An unreadable video keeps its place, so that the order of the data does not depend on it.
+        self.replays = list(learner.policy.encoder.pool.map(lambda each: _replay(each, learner), dialogues))
         args = trl.SFTConfig(
             **trainer_arguments(config, learner), max_length=None, dataset_kwargs={"skip_prepare_dataset": True}
         )
         super().__init__(
             learner,
             config,
-            items=len(replays),
+            videos=[dialogue.question.video_path for dialogue in dialogues],
             items_per_step=config.dialogues_per_step,
             eval_questions=eval_questions,
             args=args,
-            train_dataset=Dataset.from_dict({"dialogue": range(len(replays))}),
+            train_dataset=Dataset.from_dict({"dialogue": range(len(dialogues))}),
             data_collator=list,
         )
 
     def training_step(self, *_: Any, **__: Any) -> torch.Tensor:
         step, encoder = self.state.global_step, self.learner.policy.encoder
-        batch, following = ([self.replays[i] for i in self.batch_indices(n)] for n in (step, step + 1))
+        chosen = [{i: self.replays[i] for i in self.batch_indices(n)} for n in (step, step + 1)]
+        self.unreadable |= {self.videos[i]: str(r) for i, r in chosen[0].items() if isinstance(r, VideoError)}
+        batch, following = ([each for each in part.values() if isinstance(each, Replay)] for part in chosen)
         for replays in (batch, following):
             encoder.prefetch(frame for each in replays for seen, _ in each.lessons for frame in seen.frames)
         examples = [example for each in batch for example in self.examples(each)]
@@ -50,21 +58,25 @@ class SftTrainer(PackedTrainer, trl.SFTTrainer):  # pyright: ignore[reportIncomp
             self.tally("entropy", entropy.sum(), len(entropy))
             return -logprobs.sum()
 
-        return self.backward(self.make_packs(examples), sum(len(example.reply) for example in examples), loss_sum)
+        return self.backward(self.make_packs(examples), examples, loss_sum)
 
-    def examples(self, replay: Replay) -> list[Example]:
+    def examples(self, played: Replay) -> list[Example]:
         """Loss falls on the replies alone, and with `probe_loss` on the answer's letter after each prompt."""
         renderer = self.learner.policy.renderer
-        prompts = [renderer.prompt(observation) for observation, _ in replay.lessons]
-        examples = [Example(prompt, renderer.reply(reply)) for prompt, (_, reply) in zip(prompts, replay.lessons)]
-        letters = replay.lessons[0][0].letters
+        prompts = [renderer.prompt(observation) for observation, _ in played.lessons]
+        examples = [Example(prompt, renderer.reply(reply)) for prompt, (_, reply) in zip(prompts, played.lessons)]
+        letters = played.lessons[0][0].letters
         if self.config.probe_loss and letters:
-            prompts += [renderer.prompt(replay.remembered)] if replay.remembered else []
-            examples += [renderer.probes(prompt, letters)[letters.index(replay.answer)] for prompt in prompts]
+            prompts += [renderer.prompt(played.remembered)] if played.remembered else []
+            examples += [renderer.probes(prompt, letters)[letters.index(played.answer)] for prompt in prompts]
         return examples
 
     def _send_telemetry(self) -> None:
         """TRL would report the run to the Hub."""
 
-    def create_model_card(self, *_: Any, **__: Any) -> None:
-        """TRL's card would describe a text model."""
+
+def _replay(dialogue: Dialogue, learner: Learner) -> Replay | VideoError:
+    try:
+        return replay(dialogue, learner.policy.env_config, learner.policy.cost)
+    except VideoError as error:
+        return error

@@ -16,10 +16,10 @@ from foveate.rl.objective import group_advantages
 from foveate.rl.trainer import GrpoTrainer
 from foveate.scripts.cli import main
 from foveate.sft.config import SftConfig
-from foveate.sft.dialogues import read_dialogues, replay
+from foveate.sft.dialogues import read_dialogues
 from foveate.sft.trainer import SftTrainer
 from foveate.training.learner import Learner
-from foveate.training.masters import MasterWeights
+from foveate.training.masters import ReplicatedMasters
 from safetensors.torch import load_file
 
 ENV = EnvConfig(max_new_tokens=112)
@@ -49,12 +49,13 @@ def plain_score(model, policy, observation, reply):
     return plain_logprobs(model, inputs, reply, policy.decoder.banned_ids)
 
 
-def assert_same_gradients(learner, plain):
-    expected = dict(plain.named_parameters())
-    trained = [(name, weight) for name, weight in learner.network.named_parameters() if weight.requires_grad]
-    assert len(trained) == 26
-    for name, weight in trained:
-        torch.testing.assert_close(weight.grad, expected[name].grad, atol=1e-5, rtol=1e-4)
+def assert_same_step(trainer, plain, loss):
+    loss.backward()
+    trainer.create_optimizer()
+    assert trainer.training_step().item() == pytest.approx(loss.item(), abs=1e-5)
+    assert len(trainer.masters.weights) == 26
+    for name, grad in zip(trainer.masters.weights, trainer.masters.grads):
+        torch.testing.assert_close(grad, plain.get_parameter(name).grad, atol=1e-5, rtol=1e-4)
 
 
 def test_sft_loss_is_the_mean_over_reply_tokens_of_the_prompts_that_rl_sees(qwen, data, tmp_path):
@@ -67,10 +68,7 @@ def test_sft_loss_is_the_mean_over_reply_tokens_of_the_prompts_that_rl_sees(qwen
         for turn in dialogue.turns:
             scores.append(plain_score(plain, learner.policy, observation, learner.policy.renderer.reply(turn.reply)))
             observation = env.step(turn.reply)[0]
-    (expected := -torch.cat(scores).mean()).backward()
-    loss = SftTrainer(learner, [replay(dialogue, ENV) for dialogue in dialogues], config).training_step()
-    assert loss.item() == pytest.approx(expected.item(), abs=1e-5)
-    assert_same_gradients(learner, plain)
+    assert_same_step(SftTrainer(learner, dialogues, config), plain, -torch.cat(scores).mean())
 
 
 def test_grpo_gradient_is_that_of_the_formula_on_the_sampled_tokens(tuned, questions, tmp_path):
@@ -91,10 +89,8 @@ def test_grpo_gradient_is_that_of_the_formula_on_the_sampled_tokens(tuned, quest
                 p, q = plain_score(plain, *scored), plain_score(reference, *scored).detach()
                 losses.append(-(p - p.detach()).exp() * advantage + 0.3 * ((q - p).exp() - (q - p) - 1))
                 observation = env.step(turn.completion.text)[0]
-    (expected := torch.cat(losses).mean()).backward()
-    assert trainer.training_step().item() == pytest.approx(expected.item(), abs=1e-5)
+    assert_same_step(trainer, plain, torch.cat(losses).mean())
     assert any(trainer.batch.advantages) and len(trainer.batch.packs) > 2
-    assert_same_gradients(trainer.learner, plain)
 
 
 def test_training_uses_the_sampled_ids_and_not_their_text(qwen, questions, tmp_path):
@@ -128,18 +124,17 @@ def test_training_stops_if_sampler_and_trainer_disagree(tuned, questions, tmp_pa
 def test_bf16_keeps_updates_too_small_for_it():
     weight = torch.nn.Parameter(torch.full((4,), 0.02, dtype=torch.bfloat16))
     start, optimizer = weight.detach().float(), torch.optim.AdamW([weight], lr=1e-6, weight_decay=0)
-    masters = MasterWeights(optimizer)
+    masters = ReplicatedMasters({"weight": weight}, optimizer, max_norm=0)
     for _ in range(500):
         weight.sum().backward()
-        masters.finish_gradients(0)
-        optimizer.step()
+        masters.step(1e-6)
     assert (start - weight.float()).tolist() == pytest.approx([5e-4] * 4, abs=7e-5)
 
 
 def test_grpo_in_bf16_moves_fp32_masters(tuned, questions, tmp_path):
     trainer = grpo_trainer(tuned, questions, tmp_path, bf16=True, max_steps=1)
     trainer.fit()
-    for weight, master in zip(trainer.masters.weights, trainer.masters.masters):
+    for weight, master in trainer.masters.masters.items():
         assert torch.equal(master.bfloat16(), weight) and not torch.equal(master, weight.float())
 
 

@@ -9,7 +9,7 @@ from ..env.errors import require_at_least
 @dataclass(frozen=True, kw_only=True)
 class TrainConfig:
     output_dir: str
-    """Receives the final model, with `checkpoint-N` folders inside."""
+    """Receives the final model, with `checkpoint-N` folders inside. The same command again continues the run."""
     learning_rate: float = 1e-6
     lr_scheduler_type: Literal["linear", "cosine", "constant", "constant_with_warmup"] = "linear"
     warmup_steps: float = 0
@@ -38,9 +38,12 @@ class TrainConfig:
     save_steps: int = 100
     save_total_limit: int | None = 2
     resume_from_checkpoint: str | None = None
+    """A checkpoint of another run to go on from, with the same model but any other settings."""
     eval_data: str | None = None
     """Questions for periodic evaluation, with greedy and unconstrained replies."""
     eval_steps: int = 50
+    trajectory_steps: int = 10
+    """Every so many steps, one question's episodes are kept in `trajectories.jsonl`."""
     report_to: tuple[str, ...] = ()
     """Trackers, such as wandb or tensorboard."""
     run_name: str | None = None
@@ -49,4 +52,4 @@ class TrainConfig:
         require_at_least(self, 0, "learning_rate", "warmup_steps", "weight_decay", "max_grad_norm", "seed")
         require_at_least(self, 0, "num_train_epochs", "adam_epsilon", strictly=True)
         counts = ("micro_batch_tokens", "lora_r", "lora_alpha", "logging_steps", "save_steps", "save_total_limit")
-        require_at_least(self, 1, *counts, "eval_steps")
+        require_at_least(self, 1, *counts, "eval_steps", "trajectory_steps")

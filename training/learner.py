@@ -2,8 +2,8 @@
 
 import copy
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -15,6 +15,9 @@ from ..policy import ModelConfig
 from ..policy.families import family_of
 from ..policy.local import LocalPolicy
 from .config import TrainConfig
+from .faults import memory_advice
+from .ranks import rank
+from .run import digest
 
 
 class Learner:
@@ -29,6 +32,7 @@ class Learner:
         with_reference: bool,
     ) -> None:
         family = family_of(model.config.model_type)
+        self._samples = torch.cat([w.detach().flatten()[:: w.numel() // 61 + 1].bfloat16() for w in model.parameters()])
         if isinstance(model, PeftModel) and config.use_peft is False:
             model = model.merge_and_unload()  # pyright: ignore[reportCallIssue]
         if not isinstance(model, PeftModel):
@@ -55,28 +59,47 @@ class Learner:
             if key == "weight" or not isinstance(module, LoraLayer)
         ]
         self._drop_weights()
-        # Wrappers such as DeepSpeed's engine must see the whole loss happen inside `forward`.
-        self.network.forward = _call
+
+    @property
+    def fingerprint(self) -> str:
+        """A digest of some starting values of every weight, the same on any device and in either precision."""
+        return digest(self._samples.tolist())
 
     @contextmanager
     def sampling(self) -> Iterator[LocalPolicy]:
         """The policy, on the weights of this moment. Outside this block it has none, so it cannot use stale ones."""
-        with torch.no_grad():
-            for weight, module, key in self._changing:
-                weight.data = _current_value(module, key)
         try:
-            yield self.policy
+            with memory_advice("sampling", "batch_size, max_new_tokens, max_pixels or frames_per_turn"):
+                with torch.no_grad():
+                    for weight, module, key in self._changing:
+                        weight.data = _current_value(module, key)
+                yield self.policy
         finally:
             self.policy.sampler.release()
             self._drop_weights()
+
+    def state_dict(self) -> dict[str, torch.Tensor]:
+        """What a saved model holds, in host memory on the first rank. All ranks must call it."""
+        state, copies = {}, {}
+        for name, tensor in self.model.state_dict(keep_vars=True).items():
+            if tensor.requires_grad or not isinstance(self.model, PeftModel):
+                with _gathered([tensor]):
+                    if rank() == 0:  # Tied weights stay one tensor, which is how transformers knows them.
+                        state[name] = copies.setdefault(tensor, tensor.detach().to("cpu", copy=True))
+        return state
 
     def _drop_weights(self) -> None:
         for weight, *_ in self._changing:
             weight.data = weight.new_empty(0)
 
 
-def _call(compute: Callable[[], torch.Tensor]) -> torch.Tensor:
-    return compute()
+def _gathered(weights: list[torch.nn.Parameter]) -> AbstractContextManager[Any]:
+    """Inside this block, which all ranks must enter, weights that ZeRO-3 has sharded are whole."""
+    if not any(hasattr(weight, "ds_id") for weight in weights):
+        return nullcontext()
+    from deepspeed.runtime.zero import GatheredParameters
+
+    return GatheredParameters(weights)
 
 
 def _network(model: Any) -> Any:
@@ -98,9 +121,11 @@ def _frozen_twin(network: Any, *, keep_values: bool) -> Any:
 
 def _current_value(module: Any, key: str) -> torch.Tensor:
     """A weight as the sampler needs it: the trainer's own memory, or a copy with the LoRA merged in."""
-    if isinstance(module, LoraLayer):
-        return module.get_base_layer().weight + module.get_delta_weight("default")  # pyright: ignore
-    return getattr(module, key).data
+    with _gathered(list(module.parameters())):
+        if isinstance(module, LoraLayer):
+            return module.get_base_layer().weight + module.get_delta_weight("default")  # pyright: ignore
+        weight = getattr(module, key)
+        return weight.data.clone() if hasattr(weight, "ds_id") else weight.data
 
 
 def _with_lora(model: Any, language_model: str, config: TrainConfig) -> Any:

@@ -5,57 +5,114 @@ micro-batch, and keep the casts for the backward pass. So the optimizer owns fp3
 those as they arrive, and each step ends by writing the copies back.
 """
 
-from collections.abc import Iterable
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import torch
 import torch.distributed as dist
 
+from .ranks import rank_count
 
-class MasterWeights:
-    """Redirects `optimizer` to the masters. An fp32 weight is its own master."""
+STATE_KEYS = ("master", "exp_avg", "exp_avg_sq")
 
-    def __init__(self, optimizer: torch.optim.Optimizer) -> None:
-        self.weights: list[torch.Tensor] = []
-        self.masters: list[torch.Tensor] = []
+
+class Masters(ABC):
+    """The masters of the `weights` that `optimizer` trains, with Adam's state. Every rank calls every method."""
+
+    lockstep = False
+    """Whether a pass communicates, so that all ranks must make the same ones."""
+    transient_bytes = 0
+    """Memory that the backward pass takes besides its activations."""
+
+    def __init__(self, weights: dict[str, torch.nn.Parameter], optimizer: torch.optim.Optimizer) -> None:
+        self.weights, self.optimizer = weights, optimizer
+        self.updates = 0
+        """Steps that were not skipped."""
+
+    def forward(self, compute: Callable[[], torch.Tensor]) -> torch.Tensor:
+        return compute()
+
+    def backward(self, loss: torch.Tensor) -> None:
+        loss.backward()
+
+    def idle(self) -> None:  # noqa: B027
+        """Stand in for a forward and backward pass that another rank makes and this one does not."""
+
+    def step(self, learning_rate: float) -> float:
+        """Average the gradient over ranks, clip, update, and return its norm. If that is not finite, change nothing."""
+        for group in self.optimizer.param_groups:
+            group["lr"] = learning_rate
+        norm = self._step()
+        self.updates += math.isfinite(norm)
+        return norm
+
+    def restore(self, saved: Callable[[str, str], torch.Tensor], updates: int) -> None:
+        """`saved` takes a weight's name and one of `STATE_KEYS`."""
+        for name in self.weights:
+            self.set_state(name, "master", saved(name, "master"))
+        self.settle(updates)
+        for name in self.weights:
+            for key in STATE_KEYS[1:]:
+                self.set_state(name, key, saved(name, key))
+
+    def settle(self, updates: int) -> None:
+        """A step of length 0 copies the masters into the model, and makes Adam allocate its state."""
+        self.step(0.0)
+        self.updates = updates
+        for state in self.optimizer.state.values():
+            state["step"].fill_(updates)
+
+    @abstractmethod
+    def get_state(self, name: str, key: str) -> torch.Tensor:
+        """A weight's whole master or moment, however it is sharded."""
+
+    @abstractmethod
+    def set_state(self, name: str, key: str, value: torch.Tensor) -> None: ...
+
+    @abstractmethod
+    def _step(self) -> float: ...
+
+
+class ReplicatedMasters(Masters):
+    """Every rank holds all of them. An fp32 weight is its own master."""
+
+    def __init__(
+        self, weights: dict[str, torch.nn.Parameter], optimizer: torch.optim.Optimizer, max_norm: float
+    ) -> None:
+        super().__init__(weights, optimizer)
+        self.max_norm = max_norm
+        self.masters = {weight: weight.detach().float() for weight in weights.values()}
         for group in optimizer.param_groups:
-            self.weights += group["params"]
-            group["params"] = [weight.detach().float() for weight in group["params"]]
-            self.masters += group["params"]
-        self.grads = [torch.zeros_like(master) for master in self.masters]
-        for weight, grad in zip(self.weights, self.grads):
+            group["params"] = [self.masters[weight] for weight in group["params"]]
+        self.grads = [torch.zeros_like(master) for master in self.masters.values()]
+        for (weight, master), grad in zip(self.masters.items(), self.grads):
+            master.grad = grad
             weight.register_post_accumulate_grad_hook(partial(_move_grad, into=grad))
-        optimizer.register_step_post_hook(lambda *_: self._write_back())
-        optimizer.register_state_dict_post_hook(lambda _, state: state | {"masters": self.masters})
-        optimizer.register_load_state_dict_pre_hook(lambda _, state: self._restore(state))
 
-    def finish_gradients(self, max_norm: float) -> torch.Tensor:
-        """Average over ranks, clip, and return the norm. If it is not finite, the step will change nothing."""
-        if dist.is_initialized():
+    def get_state(self, name: str, key: str) -> torch.Tensor:
+        master = self.masters[self.weights[name]]
+        return master if key == "master" else self.optimizer.state[master][key]
+
+    def set_state(self, name: str, key: str, value: torch.Tensor) -> None:
+        self.get_state(name, key).copy_(value)
+
+    @torch.no_grad()
+    def _step(self) -> float:
+        if rank_count() > 1:
             # Once a step, so ranks may differ in their number of micro-batches.
             for work in [dist.all_reduce(grad, async_op=True) for grad in self.grads]:
                 work.wait()  # pyright: ignore[reportOptionalMemberAccess]
-            torch._foreach_div_(self.grads, dist.get_world_size())
-        norm = torch.nn.utils.get_total_norm(self.grads)
-        value = norm.item()
-        if 0 < max_norm < value:
-            torch._foreach_mul_(self.grads, max_norm / value)
-        finite = bool(norm.isfinite())
-        for master, grad in zip(self.masters, self.grads):
-            master.grad = grad if finite else None
-        return norm
-
-    @torch.no_grad()
-    def _write_back(self) -> None:
-        torch._foreach_copy_(self.weights, self.masters)
+            torch._foreach_div_(self.grads, rank_count())
+        norm = torch.nn.utils.get_total_norm(self.grads).item()
+        if math.isfinite(norm):
+            if 0 < self.max_norm < norm:
+                torch._foreach_mul_(self.grads, self.max_norm / norm)
+            self.optimizer.step()
+            torch._foreach_copy_(list(self.masters), list(self.masters.values()))
         torch._foreach_zero_(self.grads)
-
-    def _restore(self, state: dict[str, Any]) -> None:
-        saved: Iterable[torch.Tensor] = state["masters"]
-        for master, value in zip(self.masters, saved, strict=True):
-            master.copy_(value)
-        self._write_back()
+        return norm
 
 
 def _move_grad(weight: torch.Tensor, into: torch.Tensor) -> None:

@@ -1,8 +1,9 @@
 """transformers' `Trainer`, with a step made of packed micro-batches that are sized by tokens."""
 
 import math
+import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, fields
 from functools import partial
 from pathlib import Path
@@ -10,63 +11,86 @@ from typing import Any
 
 import numpy as np
 import torch
-from accelerate.utils import gather_object
 from torch.utils.data import DataLoader
-from transformers import IntervalStrategy, Trainer, TrainingArguments
+from transformers import IntervalStrategy, PrinterCallback, Trainer, TrainingArguments
 
-from ..env import Question
+from ..env import InputError, Question
 from ..evaluation import summarize, trajectory_record
+from ..evaluation.journal import Record
 from ..policy import SamplingConfig, roll_out
-from ..policy.checkpoint import save_agent
 from ..policy.packing import Pack, pack
 from ..policy.renderer import Example
 from .budget import available_bytes, choose_budget
 from .config import TrainConfig
+from .faults import VideoWatch, memory_advice
 from .learner import Learner
-from .masters import MasterWeights
+from .masters import Masters, ReplicatedMasters
 from .progress import Progress
+from .ranks import gather, rank, rank_count, zero_settings
+from .tracking import log_episodes
+from .zero import ZeroMasters
+
+LossSum = Callable[[Pack, list[torch.Tensor]], torch.Tensor]
+"""The loss of a pack, given its frames' embeddings, summed over its reply tokens."""
+
+_PATIENCE_S = 4 * 3600
+"""How long a rank waits for the others, which may be compiling, evaluating or writing."""
 
 
 def trainer_arguments(config: TrainConfig, learner: Learner) -> dict[str, Any]:
-    """Our settings as `TrainingArguments` takes them. Precision and recomputation are ours to handle."""
+    """Our settings as `TrainingArguments` takes them. Precision, sharding and recomputation are ours to handle."""
+    if zero_settings():
+        os.environ.setdefault("DS_ACCELERATOR", learner.decoder.device.type)
     known = {field.name for field in fields(TrainingArguments)} - {"gradient_checkpointing"}
+    on_cpu = learner.decoder.device.type == "cpu"
     return {key: value for key, value in asdict(config).items() if key in known} | {
         "report_to": list(config.report_to),
-        "use_cpu": learner.decoder.device.type == "cpu",
+        "use_cpu": on_cpu,
+        "ddp_backend": "gloo" if on_cpu and "LOCAL_RANK" in os.environ else None,
+        "ddp_timeout": _PATIENCE_S,
         "bf16": False,
         "activation_checkpointing": False,
         "use_cache": True,  # Only written to the saved config, where `generate` reads it.
         "logging_nan_inf_filter": False,
         "disable_tqdm": True,
+        "save_strategy": "no",  # Until a run has claimed the folder.
     }
 
 
 class PackedTrainer(Trainer):
     """Subclasses write `training_step`. Which items a step takes depends on the seed and the step alone."""
 
+    masters: Masters
+    steps_per_batch = 1
+
     def __init__(
         self,
         learner: Learner,
         config: TrainConfig,
         *,
-        items: int,
+        videos: Sequence[str],
         items_per_step: int,
         eval_questions: Sequence[Question] = (),
         **arguments: Any,
     ) -> None:
+        """`videos` has the path of each item's video."""
         self.learner, self.config, self.eval_questions = learner, config, eval_questions
-        self.items, self.items_per_step = items, min(items, items_per_step)
+        self.items, self.items_per_step = len(videos), min(len(videos), items_per_step)
+        self.videos, self.watch = videos, VideoWatch(len(set(videos)))
+        self.unreadable: dict[str, str] = {}
+        """This rank's videos that failed in this step, with their errors."""
         self.stopwatch = learner.policy.stopwatch
+        self.wandb: Any = None
         self._tallies: dict[str, list[Any]] = defaultdict(lambda: [0.0, 0.0])
         super().__init__(model=learner.model, processing_class=learner.processor, **arguments)
-        Progress.replace_default(self)
+        if self.args.world_size != (launched := int(os.environ.get("WORLD_SIZE", 1))):
+            raise InputError(f"{launched} ranks were launched, but they did not join; use `accelerate launch`")
+        self.remove_callback(PrinterCallback)
+        self.progress = Progress(Path(self.args.output_dir or "")) if rank() == 0 else None
+        if self.progress:
+            self.add_callback(self.progress)
         if eval_questions:
             self.args.eval_strategy = IntervalStrategy.STEPS
-
-    def fit(self) -> None:
-        """Train, and leave the model in `output_dir`."""
-        self.train(resume_from_checkpoint=self.config.resume_from_checkpoint)
-        self.save_model()
 
     @property
     def batches_per_epoch(self) -> int:
@@ -77,33 +101,74 @@ class PackedTrainer(Trainer):
         epoch, index = divmod(batch, self.batches_per_epoch)
         order = np.random.default_rng([self.config.seed, epoch]).permutation(self.items)
         chosen = order.take(index * self.items_per_step + np.arange(self.items_per_step), mode="wrap")
-        return chosen[self.args.process_index :: self.args.world_size].tolist()
+        return chosen[rank() :: rank_count()].tolist()
 
     def make_packs(self, examples: Sequence[Example]) -> list[Pack]:
         decoder, sequences = self.learner.decoder, [example.inputs for example in examples]
         free = available_bytes(decoder, self.learner.policy.config.gpu_memory_gb)
         if decoder.device.type == "cuda":
             encoder = self.learner.policy.encoder
-            free -= encoder.max_bytes - encoder.bytes + self._unallocated_optimizer_bytes()
+            free -= encoder.max_bytes - encoder.bytes + self.masters.transient_bytes
         budget = choose_budget(decoder, self.config, max(map(len, sequences), default=0), free)
         decoder.checkpointed_layers = budget.checkpointed_layers
+        if self.masters.lockstep:  # A recomputed layer gathers its weights again, which all ranks must do.
+            decoder.checkpointed_layers = max(gather(budget.checkpointed_layers))
         packs = pack(sequences, budget.tokens)
         self.tally("micro_batches", len(packs))
         return packs
 
-    def backward(
-        self, packs: Sequence[Pack], tokens: int, loss_sum: Callable[[Pack, list[torch.Tensor]], torch.Tensor]
-    ) -> torch.Tensor:
+    def backward(self, packs: Sequence[Pack], examples: Sequence[Example], loss_sum: LossSum) -> torch.Tensor:
         """Accumulate the gradient of the loss, averaged over the reply tokens of all packs on all ranks."""
-        # Ranks are averaged, so each divides by the mean number of tokens.
-        scale = self.args.world_size / max(sum(gather_object([tokens])), 1)
-        total = torch.zeros((), device=self.args.device)
-        for each, features in self.learner.policy.encoder.stream(packs):
-            loss = self.model(compute=partial(loss_sum, each, features)) * scale  # pyright: ignore[reportOptionalCall]
-            with self.stopwatch("backward"):
-                loss.backward()
-            total += loss.detach()
+        tokens, counts = zip(*gather((sum(len(example.reply) for example in examples), len(packs))))
+        scale = rank_count() / max(sum(tokens), 1)  # Ranks are averaged, so each divides by the mean number of tokens.
+        total, idle = torch.zeros((), device=self.args.device), max(1, *counts)
+        with memory_advice("updating", "gpu_memory_gb, micro_batch_tokens or max_pixels"):
+            for each, features in self._readable(packs, examples):
+                loss = self.masters.forward(partial(loss_sum, each, features)) * scale
+                with self.stopwatch("backward"):
+                    self.masters.backward(loss)
+                total, idle = total + loss.detach(), idle - 1
+            for _ in range(idle):
+                self.masters.idle()
+        self._report_videos()
         return total
+
+    def _readable(self, packs: Sequence[Pack], examples: Sequence[Example]) -> Iterator[tuple[Pack, list[Any]]]:
+        """Each pack with its frames' embeddings, less the turns that show a frame which cannot be decoded."""
+        encoder = self.learner.policy.encoder
+        for each, features in encoder.stream(packs):
+            failures, encoder.failures = encoder.failures, {}
+            self.unreadable |= {frame.path: str(error) for frame, error in failures.items()}
+            for index in list(each.paths) if failures else []:
+                if any(frame in failures for *_, frame in examples[index].prompt.frames):
+                    del each.paths[index]
+            if each.paths:
+                yield each, features
+
+    def _report_videos(self) -> None:
+        paths = [self.videos[i] for i in self.batch_indices(self.state.global_step // self.steps_per_batch)]
+        errors = {path: error for part in gather(self.unreadable) for path, error in part.items()}
+        outcomes = {path: errors.get(path) for part in gather(paths) for path in part} | errors
+        self.unreadable = {}
+        for path, error in self.watch.note(outcomes).items():
+            if self.progress:
+                self.progress.say(f"Skipping a video: {error}")
+                entry = {"step": self.state.global_step + 1, "video_path": path, "error": error}
+                self.progress.append("skipped.jsonl", [entry])
+
+    def keep_episodes(self, records: Sequence[Record], step: int) -> None:
+        """Store the first rank's `records` as a sample of what the policy did."""
+        if self.progress and (records := [{"step": step, "episode": 0} | record for record in records]):
+            self.progress.append("trajectories.jsonl", records)
+            if self.wandb:
+                log_episodes(self.wandb, records)
+
+    def play(self, questions: Sequence[Question]) -> list[Record]:
+        """Greedy and unconstrained episodes. The ranks share the work, and each gets all the records."""
+        with self.learner.sampling() as policy:
+            played = roll_out(policy, questions[rank() :: rank_count()], SamplingConfig(constrain=False))
+            records = [trajectory_record(trajectory) for trajectory in played]
+        return sorted((record for part in gather(records) for record in part), key=lambda r: r["question"]["id"])
 
     def tally(self, name: str, total: float | torch.Tensor, count: float = 1) -> None:
         """Add to a metric, which is logged as total / count over all steps and ranks since the last log."""
@@ -117,56 +182,47 @@ class PackedTrainer(Trainer):
             own = [(name, float(total), count) for name, (total, count) in self._tallies.items()]
             own += [(f"time/{phase}", seconds, steps) for phase, seconds in self.stopwatch.take().items()]
             self._tallies.clear()
-            logs |= _means(gather_object(own))
+            logs |= _means(entry for part in gather(own) for entry in part)
+            logs["skipped_videos"] = len(self.watch.failed)
+            logs["skipped_steps"] = self.state.global_step - self.masters.updates
         Trainer.log(self, logs, start_time)
 
     def evaluate(self, *_: Any, **__: Any) -> dict[str, float]:
-        share = self.eval_questions[self.args.process_index :: self.args.world_size]
-        with self.learner.sampling() as policy:
-            records = [trajectory_record(t) for t in roll_out(policy, share, SamplingConfig(constrain=False))]
-        figures = summarize(gather_object(records))
-        metrics = {f"eval_{name}": value for name, value in figures.items() if value is not None}
+        figures = summarize(self.play(self.eval_questions))
+        metrics = {f"eval_{name}": value for name, value in figures.items() if isinstance(value, int | float)}
         self.log(metrics)
         self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return metrics
 
     def get_train_dataloader(self) -> DataLoader[Any]:
         """Only counts the steps of an epoch."""
-        return DataLoader([{}] * self.steps_per_epoch, batch_size=1)  # pyright: ignore[reportArgumentType]
-
-    @property
-    def steps_per_epoch(self) -> int:
-        return self.batches_per_epoch
+        return DataLoader([{}] * self.batches_per_epoch * self.steps_per_batch, batch_size=1)  # pyright: ignore
 
     def create_optimizer(self, model: Any = None) -> torch.optim.Optimizer:
-        optimizer = super().create_optimizer(model)
-        self.masters = MasterWeights(optimizer)
-        return optimizer
-
-    def _unallocated_optimizer_bytes(self) -> int:
-        """Adam allocates its two moments at its first step."""
-        started = self.optimizer is None or bool(getattr(self.optimizer, "state", True))
-        return 0 if started else 2 * sum(master.nbytes for master in self.masters.masters)
+        """The masters take the real optimizer. `Trainer` gets one that only carries the learning rate."""
+        weights = {name: weight for name, weight in self.learner.network.named_parameters() if weight.requires_grad}
+        parts = weights, super().create_optimizer(model), self.config.max_grad_norm
+        with memory_advice("making the optimizer", "the number of trained weights (each takes 18 bytes)"):
+            zero = zero_settings()
+            self.masters = ZeroMasters(*parts, self.learner.decoder, zero) if zero else ReplicatedMasters(*parts)
+            self.masters.settle(0)
+        self.optimizer = torch.optim.SGD([torch.zeros(())], self.config.learning_rate)
+        return self.optimizer
 
     def _wrap_model(self, model: Any, *_: Any, **__: Any) -> torch.nn.Module:
-        """Anything but the model itself keeps `Trainer` from adding DDP; `MasterWeights` averages the ranks."""
+        """Anything but the model itself keeps `Trainer` from adding DDP; the masters average the ranks."""
         return torch.nn.ModuleList([model])
 
     def _clip_grad_norm(self, model: Any) -> None:
-        """Done by `_get_grad_norm`, which is called also when clipping is off."""
+        """Part of the masters' step."""
 
-    def _get_grad_norm(self, model: Any, grad_norm: Any = None) -> torch.Tensor:
-        norm = self.masters.finish_gradients(self.config.max_grad_norm)
-        self.tally("skipped_steps", float(not norm.isfinite()))
+    def _get_grad_norm(self, model: Any, grad_norm: Any = None) -> float:
+        """`Trainer` calls this once a step, after the backward passes."""
+        with self.stopwatch("optimizer"), memory_advice("stepping", "the number of trained weights"):
+            norm = self.masters.step(self._get_learning_rate())
+        if self.progress and not math.isfinite(norm):
+            self.progress.say(f"Step {self.state.global_step + 1} changed no weight: its gradient was not finite")
         return norm
-
-    def _load_from_checkpoint(self, *_: Any, **__: Any) -> None:
-        """The optimizer's state holds every trained weight, in fp32 and free of renamed keys."""
-
-    def _save(self, output_dir: str | None = None, state_dict: dict[str, Any] | None = None) -> None:
-        super()._save(output_dir, state_dict)
-        if self.args.should_save:
-            save_agent(self.learner.policy.env_config, Path(output_dir or self.config.output_dir))
 
 
 def _means(entries: Iterable[tuple[str, float, float]]) -> dict[str, float]:

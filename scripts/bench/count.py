@@ -18,7 +18,7 @@ from ...policy.stepper import Stepper
 from ...training.budget import choose_budget
 from ...training.config import TrainConfig
 from ...training.learner import Learner
-from ...training.masters import MasterWeights
+from ...training.masters import ReplicatedMasters
 from .workload import Shape, Workload
 
 _CARD_BYTES = 0.96 * 78.5 * 2**30
@@ -88,8 +88,9 @@ def count_step(shape: Shape, folder: Path) -> dict[str, Any]:
         config = TrainConfig(output_dir="", use_peft=shape.lora)
         model = ModelConfig(model="random", compile=True)
         learner = Learner(*work.model(), model, shape.env_config, config, with_reference=True)
-        masters = MasterWeights(torch.optim.AdamW([w for w in learner.network.parameters() if w.requires_grad]))
-        moments = [torch.empty_like(master) for master in masters.masters * 2]
+        weights = {name: weight for name, weight in learner.network.named_parameters() if weight.requires_grad}
+        masters = ReplicatedMasters(weights, torch.optim.AdamW(weights.values()), config.max_grad_norm)
+        moments = [torch.empty_like(master) for master in [*masters.masters.values()] * 2]
         card = 0.96 * shape.memory_gb * 2**30 if shape.memory_gb else _CARD_BYTES
         _step(learner, work, lambda longest: choose_budget(learner.decoder, config, longest, int(card - counter.bytes)))
         del moments

@@ -11,7 +11,6 @@ from ...rewards import RewardConfig
 from ...rl.config import GrpoConfig
 from ...rl.trainer import GrpoTrainer
 from ...sft.config import SftConfig
-from ...sft.dialogues import replay
 from ...sft.trainer import SftTrainer
 from ...training.config import TrainConfig
 from ...training.learner import Learner
@@ -34,8 +33,7 @@ def sft(work: Workload, steps: int) -> dict[str, Any]:
     config = SftConfig(**_common(work, steps), data="", dialogues_per_step=work.shape.questions)
     learner = _learner(work, config, with_reference=False)
     questions = work.questions(0, work.shape.questions * (steps + 1))
-    replays = [replay(work.dialogue(question), work.shape.env_config, learner.policy.cost) for question in questions]
-    return _time(SftTrainer(learner, replays, config))
+    return _time(SftTrainer(learner, [work.dialogue(question) for question in questions], config))
 
 
 def evaluate(work: Workload, steps: int) -> dict[str, Any]:
@@ -68,7 +66,6 @@ def _script(policy: LocalPolicy, work: Workload) -> None:
 
 def _time(trainer: PackedTrainer) -> dict[str, Any]:
     trainer.add_callback(clock := StepClock())
-    trainer.args.save_strategy = "no"
     trainer.train()
     logs = [entry for entry in trainer.state.log_history[1:] if "loss" in entry]
     names = [name for name in logs[0] if name.startswith("time/") or name in ("micro_batches", "sampler_gap")]

@@ -1,0 +1,8 @@
+# The optimizer and the gradients are sharded.
+compute_environment: LOCAL_MACHINE
+distributed_type: DEEPSPEED
+num_machines: 1
+num_processes: 2  # GPUs on all machines; or pass --num_processes
+deepspeed_config:
+  deepspeed_multinode_launcher: standard
+  zero_stage: 2

@@ -1,0 +1,9 @@
+# The trained weights are sharded too, and the update is not compiled. Prefer zero2.yaml if it fits.
+compute_environment: LOCAL_MACHINE
+distributed_type: DEEPSPEED
+num_machines: 1
+num_processes: 2  # GPUs on all machines; or pass --num_processes
+deepspeed_config:
+  deepspeed_multinode_launcher: standard
+  zero_stage: 3
+  zero3_init_flag: false

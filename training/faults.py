@@ -1,0 +1,95 @@
+"""What goes wrong in a long run: unreadable videos, no memory, a full disk, preemption."""
+
+import errno
+import signal
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from ..env import EnvConfig, InputError, VideoError
+from ..env.video_env import open_video
+
+_SAMPLE = 32
+"""Videos opened before a run starts."""
+_WINDOW = 64
+"""During a run, this many of the latest videos show whether their storage is still there."""
+_FEWEST = 8
+
+
+def require_mostly_readable(paths: Sequence[str], env: EnvConfig) -> None:
+    """Open a sample of the videos. A few failures will be skipped; many mean that a setting is wrong."""
+    distinct = list(dict.fromkeys(paths))
+    sample, errors = distinct[:: -(-len(distinct) // _SAMPLE)], []
+    for path in sample:
+        try:
+            open_video(path, env.decoder)
+        except VideoError as error:
+            errors.append(str(error))
+    if len(errors) == len(sample) or len(errors) > max(2, len(sample) / 4):
+        raise _too_many(errors, len(sample))
+
+
+class VideoWatch:
+    """Knows which videos have failed, and ends a run in which most of them do."""
+
+    def __init__(self, videos: int) -> None:
+        self.fewest = min(videos, _FEWEST)
+        self.failed: set[str] = set()
+        self._latest: dict[str, str | None] = {}
+
+    def note(self, outcomes: Mapping[str, str | None]) -> dict[str, str]:
+        """Take the error, or None, of each video of a step, and return the errors of videos that are new."""
+        earlier = [entry for entry in self._latest.items() if entry[0] not in outcomes]
+        self._latest = dict([*earlier, *outcomes.items()][-max(_WINDOW, len(outcomes)) :])
+        for window in (outcomes, self._latest):
+            errors = [error for error in window.values() if error]
+            if len(errors) >= self.fewest and len(errors) > len(window) / 2:
+                raise _too_many(errors, len(window))
+        new = {path: error for path, error in outcomes.items() if error and path not in self.failed}
+        self.failed |= new.keys()
+        return new
+
+
+def _too_many(errors: list[str], tried: int) -> InputError:
+    listing = "".join(f"  {error}\n" for error in errors[:3])
+    return InputError(
+        f"{len(errors)} of the {tried} videos tried are missing or unreadable, such as:\n{listing}"
+        "Check that --videos is the folder that holds them, and that it is mounted and complete."
+    )
+
+
+@contextmanager
+def memory_advice(phase: str, settings: str) -> Iterator[None]:
+    """Turn running out of GPU memory into a message that names the settings which matter in this phase."""
+    import torch
+
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise InputError(
+            f"out of GPU memory while {phase}: lower {settings}. Less stays on each GPU with --use_peft, or with the "
+            f"launch files zero2.yaml and zero2_offload.yaml. ({str(error).partition('. If reserved')[0]})"
+        ) from error
+
+
+@contextmanager
+def disk_advice(folder: object) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise InputError(f"cannot write to {folder}: {error}. Free some space, and run the same command") from error
+
+
+@contextmanager
+def catching_sigterm(received: threading.Event) -> Iterator[None]:
+    """SIGTERM only sets `received`, so that the step can end and be saved."""
+    if threading.current_thread() is not threading.main_thread():  # No other may handle signals.
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, lambda *_: received.set())
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)

@@ -1,0 +1,187 @@
+"""A run's folder: its settings, and checkpoints that appear whole or not at all. Nothing here imports torch."""
+
+import hashlib
+import json
+import os
+import platform
+import re
+import shutil
+import sys
+import uuid
+from collections.abc import Iterable, Mapping
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from ..env import InputError
+from ..evaluation.journal import CONFIG_FILE, read_record, require_same_config, save_config, write_record
+
+FORMAT_VERSION = 1
+MANIFEST = "checkpoint.json"
+STATE = "state"
+"""The folder in a checkpoint with what only training needs. The files beside it are the model."""
+
+_MAY_CHANGE = {
+    *("output_dir", "use_cpu", "compile", "gpu_memory_gb", "batch_size", "micro_batch_tokens"),
+    *("gradient_checkpointing", "logging_steps", "save_steps", "save_total_limit", "eval_steps", "trajectory_steps"),
+    *("report_to", "run_name"),
+}
+"""Settings that leave the updates as they are."""
+_MODEL_CONFIGS = ("config.json", "adapter_config.json")
+_LOG_SUFFIXES = (".log", ".out", ".err")
+_LIBRARIES = ("foveate", "torch", "transformers", "trl", "peft", "accelerate", "deepspeed", "av", "numpy", "tokenizers")
+
+
+class Run:
+    """Making one writes nothing, and refuses a folder that holds anything but this very run."""
+
+    def __init__(self, settings: Mapping[str, Any]) -> None:
+        self.folder = Path(settings["output_dir"]).expanduser()
+        self.settings = dict(settings) | {"resume_from_checkpoint": self._outside(settings["resume_from_checkpoint"])}
+        self.lock = FileLock(self.folder / ".lock", timeout=0)
+        self._require_ours(ignore={"starting_weights"})
+
+    @property
+    def finished(self) -> bool:
+        return any((self.folder / name).exists() for name in _MODEL_CONFIGS)
+
+    def claim(self, starting_weights: str, ranks: int) -> Path | None:
+        """Take the folder until `lock` is released, and return the checkpoint to go on from, if any."""
+        self.settings["starting_weights"] = starting_weights
+        try:
+            self.lock.acquire()
+        except Timeout as error:
+            raise InputError(f"another process is training in {self.folder}; stop it, or wait for it") from error
+        except OSError as error:
+            raise InputError(f"cannot write to {self.folder}: {error}; choose another output_dir") from error
+        started = self._require_ours(ignore=set())
+        checkpoint = self.newest_checkpoint() or self._given_checkpoint(started)
+        if checkpoint and read_record(checkpoint / MANIFEST)["starting_weights"] != starting_weights:
+            raise InputError(f"{checkpoint} was trained from another model; give the model that its run started from")
+        save_config(self.folder, self.settings)
+        path = self.folder / "launches.json"
+        record = read_record(path) if started else {"id": uuid.uuid4().hex, "launches": []}
+        record["launches"].append({"from": checkpoint and str(checkpoint), "ranks": ranks, "versions": _versions()})
+        write_record(path, {"format_version": FORMAT_VERSION} | record)
+        for leftover in (self.draft, self._trash):
+            shutil.rmtree(leftover, ignore_errors=True)
+        return checkpoint
+
+    @property
+    def draft(self) -> Path:
+        """Where a checkpoint is written before it gets its name."""
+        return self.folder / ".draft"
+
+    def commit(self, step: int, facts: Mapping[str, Any], keep: int | None) -> None:
+        """Turn the draft into `checkpoint-N`, and only then delete older ones."""
+        files = [path for path in self.draft.rglob("*") if path.is_file()]
+        sizes = {path.relative_to(self.draft).as_posix(): path.stat().st_size for path in files}
+        record = {"format_version": FORMAT_VERSION, "starting_weights": self.settings["starting_weights"]}
+        write_record(self.draft / MANIFEST, record | {"step": step, **facts, "files": sizes})
+        flush([*self.draft.rglob("*"), self.draft])
+        if (target := self.folder / f"checkpoint-{step}").exists():  # Damaged, or the run would have gone on from it.
+            target.rename(f"{target}.damaged-{uuid.uuid4().hex[:6]}")
+        self.draft.rename(target)
+        flush([self.folder])
+        for old in [path for path in self._checkpoints() if not _damage(path)][keep:] if keep else []:
+            shutil.rmtree(old.rename(self._trash))
+
+    def newest_checkpoint(self) -> Path | None:
+        for path in self._checkpoints():
+            if not (damage := _damage(path)):
+                return path
+            print(f"Passing over {path}: {damage}", file=sys.stderr)
+        return None
+
+    def publish(self, checkpoint: Path) -> None:
+        """Copy a checkpoint's model into the folder itself. It will not load until its last file is there."""
+        names = [name for name in read_record(checkpoint / MANIFEST)["files"] if not name.startswith(f"{STATE}/")]
+        self.draft.mkdir(exist_ok=True)
+        for name in sorted(names, key=lambda name: name in _MODEL_CONFIGS):
+            flush([copy := Path(shutil.copyfile(checkpoint / name, self.draft / "file"))])
+            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            copy.replace(self.folder / name)
+        self.draft.rmdir()
+
+    @property
+    def _trash(self) -> Path:
+        return self.folder / ".trash"
+
+    def _checkpoints(self) -> list[Path]:
+        """The newest comes first."""
+        found = [path for path in self.folder.glob("checkpoint-*") if re.fullmatch(r"checkpoint-[0-9]+", path.name)]
+        return sorted(found, key=lambda path: -int(path.name.partition("-")[2]))
+
+    def _require_ours(self, ignore: set[str]) -> bool:
+        """Whether the run has begun. One that failed before its first step has left nothing worth guarding."""
+        if self.folder.exists() and not self.folder.is_dir():
+            raise InputError(f"output_dir {self.folder} is a file; choose another")
+        if not (path := self.folder / CONFIG_FILE).exists():
+            names = sorted(entry.name for entry in self.folder.glob("[!.]*") if entry.suffix not in _LOG_SUFFIXES)
+            if names:
+                raise InputError(f"{self.folder} is not a run, and holds {names[0]}; choose another output_dir")
+            return False
+        metrics = self.folder / "metrics.jsonl"
+        started = self.finished or bool(self._checkpoints()) or (metrics.exists() and metrics.stat().st_size > 0)
+        if started or "starting_weights" not in read_record(path).get("config", {}):
+            require_same_config(self.folder, self.settings, _MAY_CHANGE | ignore)
+        return started
+
+    def _outside(self, given: str | None) -> str | None:
+        """The checkpoint asked for, unless it is this run's own newest, from which the run goes on anyway."""
+        if given is None or given.lower() == "true":
+            return None
+        path = Path(given).expanduser().resolve()
+        if path.parent != self.folder.resolve():
+            return str(path)
+        if path.exists() and (newest := self.newest_checkpoint()) and newest.name != path.name:
+            raise InputError(
+                f"going on from {given} would overwrite {newest}; choose another output_dir, or drop "
+                "resume_from_checkpoint to go on from the newest"
+            )
+        return None
+
+    def _given_checkpoint(self, started: bool) -> Path | None:
+        given = self.settings["resume_from_checkpoint"]
+        if given and (damage := _damage(Path(given))):
+            raise InputError(f"cannot resume from {given}: {damage}; give a whole checkpoint-N folder")
+        if started and not given:
+            print(f"{self.folder} has no whole checkpoint, so its run starts again", file=sys.stderr)
+        return Path(given) if given else None
+
+
+def digest(records: Iterable[Any]) -> str:
+    """Stands for the contents of a file among a run's settings."""
+    return hashlib.sha256(json.dumps(list(records)).encode()).hexdigest()[:16]
+
+
+def flush(paths: Iterable[Path]) -> None:
+    """Wait until files, or a folder's entries, would survive a loss of power."""
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _damage(checkpoint: Path) -> str | None:
+    try:
+        sizes = json.loads((checkpoint / MANIFEST).read_bytes())["files"].items()
+        return next((f"{name} is incomplete" for name, n in sizes if (checkpoint / name).stat().st_size != n), None)
+    except (FileNotFoundError, NotADirectoryError) as error:
+        return f"{Path(error.filename).name} is missing"
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return f"{MANIFEST} is damaged"
+
+
+def _versions() -> dict[str, str | None]:
+    versions: dict[str, str | None] = {"python": platform.python_version()}
+    for name in _LIBRARIES:
+        try:
+            versions[name] = version(name)
+        except PackageNotFoundError:
+            versions[name] = None
+    return versions

@@ -1,0 +1,116 @@
+"""Master weights, gradients and Adam's state, sharded over the ranks by DeepSpeed's ZeRO."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..env import InputError
+from ..policy.decoder import Decoder
+from ..policy.packing import pack
+from ..policy.renderer import Example, Tokens
+from .masters import Masters
+from .ranks import rank, rank_count
+
+_BUCKET = 2 * 10**8
+"""Elements reduced at once."""
+_LIVE = 10**9
+"""Elements that ZeRO-3 keeps gathered."""
+
+
+class _LanguageModel(torch.nn.Module):
+    """What DeepSpeed is given. The vision tower is left out, so it stays whole and runs without the other ranks."""
+
+    def __init__(self, decoder: Decoder) -> None:
+        super().__init__()
+        self.body = decoder.body
+        # The loss reads the head's weight without calling the head. As ours, ZeRO-3 gathers it for the whole pass.
+        self.head_weight = decoder.head.weight
+
+    def forward(self, compute: Callable[[], torch.Tensor]) -> torch.Tensor:
+        return compute()
+
+
+class ZeroMasters(Masters):
+    lockstep = True
+
+    def __init__(
+        self,
+        weights: dict[str, torch.nn.Parameter],
+        optimizer: torch.optim.Optimizer,
+        max_norm: float,
+        decoder: Decoder,
+        zero: dict[str, Any],
+    ) -> None:
+        super().__init__(weights, optimizer)
+        import deepspeed
+
+        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # On a CPU, gloo needs no compiler.
+        self.decoder, self.fragments, self.shards_weights = decoder, deepspeed.utils, zero["stage"] == 3
+        module, trained = _LanguageModel(decoder), sum(weight.numel() for weight in weights.values())
+        inside = set(module.parameters())
+        if outside := [name for name, weight in weights.items() if weight not in inside]:
+            raise InputError(f"DeepSpeed trains only the language model, and {outside[0]} is outside it")
+        zero = {"reduce_bucket_size": min(_BUCKET, trained), "stage3_max_live_parameters": _LIVE} | zero
+        largest, itemsize = decoder.head.weight.numel(), decoder.dtype.itemsize
+        self.transient_bytes = itemsize * 3 * max(zero["reduce_bucket_size"], min(largest, trained))
+        if self.shards_weights:
+            self.transient_bytes += itemsize * (zero["stage3_max_live_parameters"] + 2 * largest)
+            decoder.compiled = False  # ZeRO-3 gathers in the modules' hooks, which cannot run inside one graph.
+        else:
+            self.transient_bytes += 4 * trained // rank_count()  # ZeRO-2 frees its gradients after each step.
+        config = {
+            "zero_optimization": zero,
+            "bf16": {"enabled": decoder.dtype == torch.bfloat16, "check_grad_overflow": True},
+            "data_types": {"grad_accum_dtype": "fp32"},
+            "gradient_clipping": max_norm,
+            "train_micro_batch_size_per_gpu": 1,
+            "managed_gradient_accumulation": False,  # Gradients add up until we call `step`.
+            "zero_force_ds_cpu_optimizer": False,  # torch's fused AdamW needs no compiler.
+        }
+        self.engine: Any = deepspeed.initialize(model=module, optimizer=optimizer, config=config)[0]
+
+    def forward(self, compute: Callable[[], torch.Tensor]) -> torch.Tensor:
+        return self.engine(compute)
+
+    def backward(self, loss: torch.Tensor) -> None:
+        self.engine.backward(loss)
+
+    def idle(self) -> None:
+        """A loss of zero, which reaches the weights in the order in which a real one does."""
+        ids = np.zeros(16, np.int64)
+        positions = np.tile(np.arange(len(ids)), (self.decoder.family.position_axes, 1))
+        example = Example(Tokens(ids, positions, ()), ids.tolist())
+        [filler] = pack([example.inputs], 1)
+        self.backward(self.forward(lambda: 0 * self.decoder.logprobs(filler, [], [example])[0].sum()))
+
+    def settle(self, updates: int) -> None:
+        # DeepSpeed cannot step without gradients. Compiled, so small a pass would tune the kernels for its size.
+        compiled, self.decoder.compiled = self.decoder.compiled, False
+        self.idle()
+        self.decoder.compiled = compiled
+        super().settle(updates)
+        if not self.shards_weights:  # By itself it finds the moments of the first group of weights only.
+            self.engine.optimizer._relink_hp_params_optimizer_state()
+
+    def get_state(self, name: str, key: str) -> torch.Tensor:
+        if key == "master":
+            return self.fragments.safe_get_full_fp32_param(self.weights[name])
+        return self.fragments.safe_get_full_optimizer_state(self.weights[name], key)
+
+    def set_state(self, name: str, key: str, value: torch.Tensor) -> None:
+        setters = self.fragments.safe_set_full_fp32_param, self.fragments.safe_set_full_optimizer_state
+        if self.shards_weights:  # Those fail unless the ranks divide the weight evenly.
+            setters = self.fragments.safe_set_local_fp32_param, self.fragments.safe_set_local_optimizer_state
+            padded = torch.nn.functional.pad(value.flatten(), (0, -value.numel() % rank_count()))
+            value = padded.chunk(rank_count())[rank()]
+        if key == "master":
+            setters[0](self.weights[name], value)
+        else:
+            setters[1](self.weights[name], value, key)
+
+    def _step(self) -> float:
+        self.engine.step()
+        return float(self.engine.get_global_grad_norm()) if self.engine.was_step_applied() else math.nan

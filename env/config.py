@@ -5,10 +5,13 @@ from typing import Any, Literal
 
 from .errors import InputError, require_at_least
 
+_PLAIN = {"tools": (), "memory": "none", "subject_table": False, "max_turns": 1, "frames_per_turn": 0}
 AGENTS: dict[str, dict[str, Any]] = {
-    "revise": {"tools": ("select",), "memory": "summary", "max_turns": 4, "frames_per_turn": 3},
-    "uniform": {"tools": (), "memory": "none", "max_turns": 1, "frames_per_turn": 8},
-    "blind": {"tools": (), "memory": "none", "max_turns": 1, "frames_per_turn": 0},
+    "revise": _PLAIN | {"tools": ("select",), "memory": "summary", "max_turns": 4, "frames_per_turn": 3},
+    "lenswalk": _PLAIN
+    | {"tools": ("scan", "focus", "stitch"), "memory": "history", "subject_table": True, "max_turns": 21},
+    "uniform": _PLAIN | {"frames_per_turn": 8},
+    "blind": _PLAIN,
 }
 _FROM_AGENT: Any = None
 
@@ -16,15 +19,29 @@ _FROM_AGENT: Any = None
 @dataclass(frozen=True, kw_only=True)
 class EnvConfig:
     agent: str = "revise"
-    """revise, uniform or blind. It gives tools, memory, max_turns and frames_per_turn their defaults."""
+    """revise, lenswalk, uniform or blind. It gives the next five keys their defaults."""
     tools: tuple[str, ...] = _FROM_AGENT
-    """The ways in which the policy may ask for frames."""
+    """The ways in which the policy may ask for frames: select, scan, focus, stitch, crop."""
     memory: str = _FROM_AGENT
-    """What passes from turn to turn: summary or none."""
+    """What passes from turn to turn: summary, history or none."""
+    subject_table: bool = _FROM_AGENT
+    """Also keep a table of the video's subjects. The observer rewrites it after each call, or else the policy."""
     max_turns: int = _FROM_AGENT
     """Replies allowed per episode, invalid ones included."""
     frames_per_turn: int = _FROM_AGENT
     """Frames shown in the first turn, and the most that one selection may ask for."""
+    observer: str | None = None
+    """A model that sees the frames in the policy's place, and reports in words. Default: the policy sees them."""
+    anchors: bool = True
+    """Put each frame's time before it."""
+    scan_frames: int | None = None
+    """Most frames in one scan. Default: 180 with an observer, 16 without."""
+    focus_frames: int | None = None
+    """Most frames in one focus. Default: 32 with an observer, 8 without."""
+    stitch_frames: int | None = None
+    """Most frames in one stitch. Default: 128 with an observer, 12 without."""
+    max_frames: int | None = None
+    """Budget for the frames of a whole episode, the first turn's included. Default: only the other limits hold."""
     fps: float = 1.0
     """Rate of the timeline on which frame indices count. It rises for a video too short for the first turn's frames."""
     max_pixels: int = 448 * 448
@@ -43,5 +60,7 @@ class EnvConfig:
             if getattr(self, name) is None:
                 object.__setattr__(self, name, value)
         require_at_least(self, 1, "max_turns", "max_pixels", "max_tokens", "max_new_tokens")
-        require_at_least(self, 1 if self.tools else 0, "frames_per_turn")
+        require_at_least(self, 1, "scan_frames", "focus_frames", "stitch_frames")
+        require_at_least(self, int("select" in self.tools), "frames_per_turn")
+        require_at_least(self, max(self.frames_per_turn, 1), "max_frames")
         require_at_least(self, 0, "fps", strictly=True)

@@ -6,11 +6,15 @@ from typing import Protocol
 from .protocol import Call, Invalid
 from .state import State
 
+SUBJECT_ROW = "id | description | intervals in seconds"
+
 
 class Memory(Protocol):
     form: str
     """What the instructions show between the thought and the call."""
     explanation: str
+    heading: str
+    """What a prompt puts before the memory."""
 
     def grammar(self, max_tokens: int) -> str:
         """Lark rules that define `memory`, the text that `form` describes."""
@@ -29,6 +33,7 @@ class Summary:
         "R: why you want the next frames</summarize>"
     )
     explanation = "You will remember nothing but your last summary, so put into it all that matters.\n"
+    heading = "Your summary: "
     _FIELDS = re.compile(r"P:(?>.*?\bO:)(?>.*?\bH:)(?>.*?\bU:)(?>.*?\bR:)", re.DOTALL)
 
     def grammar(self, max_tokens: int) -> str:
@@ -53,6 +58,7 @@ class Summary:
 class NoMemory:
     form = ""
     explanation = ""
+    heading = ""
 
     def grammar(self, max_tokens: int) -> str:
         return 'memory: ""'
@@ -61,4 +67,24 @@ class NoMemory:
         return ""
 
 
-MEMORIES: dict[str, Memory] = {"summary": Summary(), "none": NoMemory()}
+class History(NoMemory):
+    """LensWalk's history: every thought, call and report so far, as text."""
+
+    explanation = "You will remember what was written in earlier turns, but not their frames.\n"
+    heading = "History:\n"
+
+    def after(self, call: Call, state: State) -> str | Invalid:
+        # The report on this call follows the memory in the next prompt, and joins it with the next call.
+        report, thought = state.report and f"The observer reported:\n{state.report}", call.thought
+        lines = [state.memory, report, thought and f"You thought: {thought}", f"You called {call.tool} {call.argument}"]
+        return "\n".join(filter(None, lines))
+
+
+def read_subjects(text: str) -> str:
+    """The rows of a subject table, one for each id. Models wrap them in prose or in Markdown, which is left out."""
+    rows = ([cell.strip() for cell in line.strip().strip("|").split("|")] for line in text.splitlines())
+    by_id = {row[0]: " | ".join(row) for row in rows if len(row) == 3 and row[0].strip(":-").lower() not in ("", "id")}
+    return "\n".join(by_id.values())
+
+
+MEMORIES: dict[str, Memory] = {"summary": Summary(), "history": History(), "none": NoMemory()}

@@ -1,5 +1,6 @@
-"""What the policy sees in one turn."""
+"""What a model sees in one turn."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -15,6 +16,8 @@ class Frame:
 
     video: Video = field(compare=False, repr=False)
     time_s: float
+    region: tuple[int, int, int, int] | None = None
+    """A crop's left, top, right and bottom, in the source's pixels."""
     path: str = field(init=False)
 
     def __post_init__(self) -> None:
@@ -23,10 +26,29 @@ class Frame:
     @property
     def size(self) -> tuple[int, int]:
         """Width and height in pixels."""
-        return self.video.size
+        if self.region is None:
+            return self.video.size
+        left, top, right, bottom = self.region
+        return right - left, bottom - top
 
     def pixels(self) -> np.ndarray:
-        return self.video.frames_at([self.time_s])[0]
+        return read_frames([self])[0]
+
+
+def read_frames(frames: Sequence[Frame]) -> list[np.ndarray]:
+    """The pixels of frames of one video, decoded in one pass."""
+    images = frames[0].video.frames_at([frame.time_s for frame in frames])
+    regions = [frame.region for frame in frames]
+    return [image[box[1] : box[3], box[0] : box[2]].copy() if box else image for image, box in zip(images, regions)]
+
+
+@dataclass(frozen=True)
+class Look:
+    """Frames that are seen together."""
+
+    frames: tuple[Frame, ...]
+    query: str = ""
+    """What an observer is asked about them. Default: the question itself."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,12 +57,14 @@ class Observation:
     """Our own text: the system message."""
     parts: tuple[str | Frame, ...]
     """The user message. Its text comes in part from users and models, and is never markup."""
-    letters: str
+    letters: str = ""
     """The letters of the question's options."""
-    grammar: str
-    """The valid replies, in llguidance's Lark syntax."""
+    grammar: str = ""
+    """The valid replies, in llguidance's Lark syntax; empty if the reply is free text."""
+    functions: tuple[dict[str, Any], ...] = field(default=(), compare=False)
+    """The tools that an API may call natively."""
     max_new_tokens: int
-    must_answer: bool
+    must_answer: bool = False
 
     @property
     def frames(self) -> list[Frame]:

@@ -1,9 +1,9 @@
-"""The words of every prompt. What episodes of a question have in common comes first, so that it is computed once."""
+"""The words of the policy's prompts. What episodes of a question have in common comes first, to be computed once."""
 
 from collections.abc import Sequence
 
 from .config import EnvConfig
-from .memory import Memory
+from .memory import SUBJECT_ROW, Memory
 from .observation import Frame, Observation
 from .protocol import answer_reply
 from .question import Question
@@ -17,15 +17,24 @@ _STRUCTURE_TOKENS = 96
 class Prompter:
     def __init__(self, config: EnvConfig, tools: Sequence[Tool], memory: Memory) -> None:
         self.config, self.tools, self.memory = config, tools, memory
+        self._counts_frames = "select" in config.tools or not tools
+        self._writes_subjects = config.subject_table and not config.observer
+        # A native call comes with no text, so it cannot carry what a policy has to note down.
+        self._native_calls = config.observer and not memory.form
 
     def observation(self, question: Question, state: State) -> Observation:
         parts: list[str | Frame] = [self._question(question, state)]
-        for frame in state.shown:
-            parts += [f"Frame {state.timeline.index(frame)} ({frame.time_s:.1f} s):", frame, "\n"]
+        if not self.config.observer:
+            parts += self.captioned(state.shown, question, state)
+        if state.report:
+            parts.append(f"The observer reports:\n{state.report}\n")
+        if state.subjects:
+            parts.append(f"Subjects ({SUBJECT_ROW}):\n{state.subjects}\n")
         if state.feedback:
             parts.append(f"Your last reply was not valid. {state.feedback}\n")
-        if state.affordable:
-            parts += [tool.status(state) for tool in self.tools]
+        usable = [tool for tool in self.tools if tool.limit(state)]
+        if usable:
+            parts += dict.fromkeys(tool.status(state) for tool in usable)
             parts.append(f"Turns left after this one: {self.config.max_turns - state.turns - 1}.")
         else:
             parts.append("You must answer now.")
@@ -33,41 +42,69 @@ class Prompter:
             instructions=self._instructions(question),
             parts=tuple(parts),
             letters=question.letters,
-            grammar=self._grammar(question, state),
+            grammar=self._grammar(question, state, usable),
+            functions=tuple(filter(None, (tool.function() for tool in usable))) if self._native_calls else (),
             max_new_tokens=self.config.max_new_tokens,
-            must_answer=not state.affordable,
+            must_answer=not usable,
         )
+
+    def captioned(self, frames: Sequence[Frame], question: Question, state: State) -> list[str | Frame]:
+        parts: list[str | Frame] = []
+        for frame in frames:
+            parts += [self._caption(frame, state), frame, f"\n{self.subtitle(frame, question)}"]
+        return parts
+
+    def subtitle(self, frame: Frame, question: Question) -> str:
+        text = question.subtitle_at(frame.time_s)
+        return text and f"Subtitle: {text}\n"
+
+    def _caption(self, frame: Frame, state: State) -> str:
+        if self._counts_frames and (index := state.timeline.index(frame)) is not None:
+            return f"Frame {index} ({frame.time_s:.1f} s):" if self.config.anchors else f"Frame {index}:"
+        name = "Crop" if frame.region else "Frame"
+        return f"{name} at {frame.time_s:.10g} s:" if self.config.anchors else f"{name}:"
 
     def _instructions(self, question: Question) -> str:
         text = "You answer a question about a video.\n"
         if self.tools:
-            text += "You see a few frames in each turn. Answer as soon as you are sure. To look further, reply:\n"
+            seeing = "You see a few frames in each turn."
+            seeing = "An observer looks at the frames that you ask for." if self.config.observer else seeing
+            text += f"{seeing} Answer as soon as you are sure. To look further, reply:\n"
+            form = self.memory.form + "<subjects>your table</subjects>" * self._writes_subjects
             for tool in self.tools:
-                text += f"<think>your reasoning</think>{self.memory.form}<{tool.tag}>{tool.usage()}</{tool.tag}>\n"
+                text += f"<think>your reasoning</think>{form}<{tool.tag}>{tool.usage()}</{tool.tag}>\n"
+            text += "".join(f"{tool.description()}\n" for tool in self.tools if tool.description())
             text += self.memory.explanation
+            if self._writes_subjects:
+                text += f"Your table lists the people and things that matter, a row a line: {SUBJECT_ROW}\n"
         wanted = "the letter of one option" if question.options else "a short answer"
         return f"{text}To answer, reply:\n{answer_reply(wanted, 'your reasoning')}"
 
     def _question(self, question: Question, state: State) -> str:
-        lines = [f"Question: {question.question}"]
-        lines += [question.hint] if question.hint else []
-        lines += [f"{letter}. {option}" for letter, option in zip(question.letters, question.options)]
-        if self.config.frames_per_turn:
-            timeline = state.timeline
-            lines.append(f"The video lasts {timeline.duration_s:.1f} s, from frame 0 to {len(timeline) - 1}.")
+        lines, timeline = [f"Question: {question_text(question)}"], state.timeline
+        if self.config.frames_per_turn or self.tools:
+            indices = f", from frame 0 to {len(timeline) - 1}" if self._counts_frames else ""
+            lines.append(f"The video lasts {timeline.duration_s:.1f} s{indices}.")
         if state.memory:
-            lines.append(f"Your summary: {state.memory}")
+            lines.append(f"{self.memory.heading}{state.memory}")
         return "\n".join(lines) + "\n"
 
-    def _grammar(self, question: Question, state: State) -> str:
-        """Free text is capped so that a reply always closes within `max_new_tokens`."""
+    def _grammar(self, question: Question, state: State, tools: Sequence[Tool]) -> str:
+        """Free text is capped so that a reply closes within `max_new_tokens`."""
         room = max(self.config.max_new_tokens - _STRUCTURE_TOKENS, 2)
         answer = f"/[{question.letters}]/" if question.options else "free_answer"
         actions = [f'"<answer>" " "? {answer} "</answer>"']
         rules = ["free_answer[max_tokens=48]: /[^<\\s][^<]*/"]
-        if state.affordable:
-            room //= 2
-            actions += [f'memory gap "<{tool.tag}>" ({tool.grammar(state)}) "</{tool.tag}>"' for tool in self.tools]
-            rules.append(self.memory.grammar(room))
+        if tools:
+            room = max(room // (2 + bool(self.config.observer or self._writes_subjects)), 1)
+            table = '("<subjects>" subjects "</subjects>" gap)? ' * self._writes_subjects
+            actions += [f'memory gap {table}"<{tool.tag}>" ({tool.grammar(state)}) "</{tool.tag}>"' for tool in tools]
+            rules += [self.memory.grammar(room), f"subjects[max_tokens={room}]: /[^<]*/"]
+            rules.append(f'query[max_tokens={room}]: /[^<"\\\\\\x00-\\x1f]+/')
         rules += [f"thought[max_tokens={room}]: /[^<]*/", "gap: /[ \\n]/?"]
         return "\n".join([f'start: gap "<think>" thought "</think>" gap ({" | ".join(actions)})', *rules])
+
+
+def question_text(question: Question) -> str:
+    options = [f"{letter}. {option}" for letter, option in zip(question.letters, question.options)]
+    return "\n".join([question.question, *[question.hint] * bool(question.hint), *options])

@@ -1,9 +1,10 @@
 """Where an episode stands."""
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
-from .observation import Frame
+from .observation import Frame, Look
 from .video import Video
 
 
@@ -22,8 +23,10 @@ class Timeline:
     def frame(self, index: int) -> Frame:
         return Frame(self.video, index / self.fps)
 
-    def index(self, frame: Frame) -> int:
-        return round(frame.time_s * self.fps)
+    def index(self, frame: Frame) -> int | None:
+        """None for a crop, or a frame between two indices."""
+        index = round(frame.time_s * self.fps)
+        return index if frame.region is None and index / self.fps == frame.time_s else None
 
     def uniform(self, count: int) -> list[Frame]:
         """The middle frames of `count` equal stretches."""
@@ -36,15 +39,24 @@ class State:
 
     timeline: Timeline
     shown: list[Frame] = field(default_factory=list)
-    """The frames of the current prompt."""
+    """The frames of the current prompt, or those that the observer reports on."""
     seen: set[Frame] = field(default_factory=set)
+    frames_spent: int = 0
+    """Frames shown so far; one that is shown again counts again."""
+    report: str = ""
+    """What the observer said about the frames shown."""
     memory: str = ""
+    subjects: str = ""
     feedback: str = ""
     turns: int = 0
     """Replies so far."""
     affordable: int = 0
-    """How many more frames the token budget pays for; 0 when the policy must answer."""
+    """How many more frames the budgets pay for; 0 when the policy must answer."""
 
     @property
     def seen_indices(self) -> list[int]:
-        return sorted({self.timeline.index(frame) for frame in self.seen})
+        return sorted(index for index in map(self.timeline.index, self.seen) if index is not None)
+
+    def showing(self, looks: Sequence[Look]) -> "State":
+        frames = [frame for look in looks for frame in look.frames]
+        return replace(self, shown=frames, seen=self.seen.union(frames), frames_spent=self.frames_spent + len(frames))

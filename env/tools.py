@@ -3,11 +3,13 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
+from .calls import Crop, Focus, Scan, Stitch
 from .config import EnvConfig
-from .observation import Frame
+from .observation import Look
 from .protocol import Invalid
+from .spacing import numbers_pattern
 from .state import State
 
 
@@ -21,6 +23,18 @@ class Tool(Protocol):
         """What the instructions show between the tags."""
         ...
 
+    def description(self) -> str:
+        """What the instructions say about it, if its usage is not enough."""
+        ...
+
+    def function(self) -> dict[str, Any] | None:
+        """Its declaration for an API's native tool calls, if it is called in JSON."""
+        ...
+
+    def limit(self, state: State) -> int:
+        """Most frames that a call may take now."""
+        ...
+
     def status(self, state: State) -> str:
         """What a prompt must say for the policy to make a valid call now."""
         ...
@@ -29,7 +43,7 @@ class Tool(Protocol):
         """A Lark expression for the arguments that are valid now."""
         ...
 
-    def run(self, argument: str, state: State) -> list[Frame] | Invalid: ...
+    def run(self, argument: str, state: State) -> list[Look] | Invalid: ...
 
 
 @dataclass(frozen=True)
@@ -42,41 +56,39 @@ class Select:
     def usage(self) -> str:
         return "indices of new frames, separated by commas"
 
+    def description(self) -> str:
+        return ""
+
+    def function(self) -> None:
+        return None
+
+    def limit(self, state: State) -> int:
+        return min(self.config.frames_per_turn, state.affordable, len(state.timeline) - len(state.seen_indices))
+
     def status(self, state: State) -> str:
-        return f"Seen: {', '.join(map(str, state.seen_indices))}. You may select up to {self._limit(state)}.\n"
+        return f"Seen: {', '.join(map(str, state.seen_indices))}. You may select up to {self.limit(state)}.\n"
 
     def grammar(self, state: State) -> str:
-        index = f"/{_unseen_pattern(len(state.timeline), state.seen_indices)}/"
-        return f'" "? {index} ("," " "? {index}){{0,{self._limit(state) - 1}}}' if self._limit(state) > 1 else index
+        index = f"/{numbers_pattern(len(state.timeline), state.seen_indices)}/"
+        return f'" "? {index} ("," " "? {index}){{0,{self.limit(state) - 1}}}' if self.limit(state) > 1 else index
 
-    def run(self, argument: str, state: State) -> list[Frame] | Invalid:
+    def run(self, argument: str, state: State) -> list[Look] | Invalid:
         if not re.fullmatch(r"-?[0-9]{1,18}(\s*,\s*-?[0-9]{1,18})*", argument):
             return Invalid("malformed", "Select whole numbers, separated by commas.")
         indices = sorted({int(index) for index in argument.split(",")})
-        if len(indices) > self._limit(state):
-            return Invalid("too_many", f"Select at most {self._limit(state)} frames.")
+        if len(indices) > self.limit(state):
+            return Invalid("too_many", f"Select at most {self.limit(state)} frames.")
         if outside := [index for index in indices if not 0 <= index < len(state.timeline)]:
             return Invalid("out_of_range", f"There is no frame {outside[0]}.")
         if repeated := [index for index in indices if state.timeline.frame(index) in state.seen]:
             return Invalid("already_seen", f"You have seen frame {repeated[0]} already.")
-        return [state.timeline.frame(index) for index in indices]
-
-    def _limit(self, state: State) -> int:
-        return min(self.config.frames_per_turn, state.affordable)
+        return [Look(tuple(map(state.timeline.frame, indices)))]
 
 
-def _unseen_pattern(count: int, seen: list[int]) -> str:
-    """A regular expression for the numbers below `count` that are not in `seen`, by aligned blocks of 10^k."""
-    blocks = []
-    for before, stop in zip([-1, *seen], [*seen, count]):
-        start = before + 1
-        while start < stop:
-            free = 0
-            while start and start % 10 ** (free + 1) == 0 and start + 10 ** (free + 1) <= stop:
-                free += 1
-            blocks.append(str(start // 10**free) + "[0-9]" * free)
-            start += 10**free
-    return "|".join(blocks)
-
-
-TOOLS: dict[str, Callable[[EnvConfig], Tool]] = {"select": Select}
+TOOLS: dict[str, Callable[[EnvConfig], Tool]] = {
+    "select": Select,
+    "scan": Scan,
+    "focus": Focus,
+    "stitch": Stitch,
+    "crop": Crop,
+}

@@ -8,10 +8,12 @@ from typing import Any
 
 import gymnasium
 
+from .budget import Budget
 from .config import EnvConfig
 from .errors import InputError
-from .memory import MEMORIES
-from .observation import EstimatedCost, Frame, Observation, ObservationSpace, TokenCost
+from .memory import MEMORIES, read_subjects
+from .observation import EstimatedCost, Look, Observation, ObservationSpace, TokenCost
+from .observer import Consulting, Observer, consult, finish
 from .prompts import Prompter
 from .protocol import Action, Answer, Call, Invalid, parse_reply
 from .question import Question
@@ -19,11 +21,8 @@ from .state import State, Timeline
 from .tools import TOOLS
 from .video import Decoder, Video
 
-_LABEL_TOKENS = 24
-"""Bounds a frame's caption and its entry among the indices seen."""
-_STATUS_TOKENS = 64
-"""Bounds a prompt's feedback and the chat template's own tokens."""
 _REPLIES = gymnasium.spaces.Text(max_length=1 << 16, min_length=0, charset="".join(map(chr, range(32, 127))) + "\n")
+Step = tuple[Observation, float, bool, bool, dict[str, Any]]
 
 
 class VideoEnv(gymnasium.Env[Observation, str]):
@@ -34,19 +33,27 @@ class VideoEnv(gymnasium.Env[Observation, str]):
     are part of the task. `info["action"]` holds the reply as it was understood: an `Answer`, a `Call` or an `Invalid`.
 
     `reset` draws a question at random, or takes `options={"index": i}`.
+
+    If the config names an observer, `reset` and `step` call `observer`. `starting` and `stepping` do the same work but
+    yield the observer's prompts, so that those of many episodes can be answered together.
     """
 
     def __init__(
-        self, questions: Sequence[Question], config: EnvConfig | None = None, cost: TokenCost | None = None
+        self,
+        questions: Sequence[Question],
+        config: EnvConfig | None = None,
+        cost: TokenCost | None = None,
+        observer: Observer | None = None,
     ) -> None:
         if not questions:
             raise InputError("the environment needs at least one question")
-        self.questions = questions
+        self.questions, self.observer = questions, observer
         self.config = config = config or EnvConfig()
         self.cost = cost or EstimatedCost(config.max_pixels)
-        self.tools = {tool.tag: tool for tool in (_lookup(TOOLS, "tools", name)(config) for name in config.tools)}
+        self.tools = {name: _lookup(TOOLS, "tools", name)(config) for name in config.tools}
         self.memory = _lookup(MEMORIES, "memory", config.memory)
         self.prompter = Prompter(config, list(self.tools.values()), self.memory)
+        self.budget = Budget(self.prompter, self.cost)
         self.observation_space = ObservationSpace()
         self.action_space = _REPLIES
         self._running = False
@@ -56,27 +63,36 @@ class VideoEnv(gymnasium.Env[Observation, str]):
     ) -> tuple[Observation, dict[str, Any]]:
         super().reset(seed=seed)
         index = options["index"] if options and "index" in options else self.np_random.integers(len(self.questions))
-        self.question = self.questions[int(index)]
+        return finish(self.starting(int(index)), self.observer), {"question_id": self.question.id}
+
+    def step(self, action: str) -> Step:
+        return finish(self.stepping(action), self.observer)
+
+    def starting(self, index: int) -> Consulting[Observation]:
+        self.question = self.questions[index]
         video = open_video(self.question.video_path, self.config.decoder)
         count = self.config.frames_per_turn
         duration_s = min(video.duration_s, self.question.usable_duration_s or video.duration_s)
-        self.state = State(timeline=Timeline(video, duration_s, max(self.config.fps, count / duration_s)))
-        self._show(self.state.timeline.uniform(count))
-        if (spent := self._spent()) > self.config.max_tokens:
+        timeline = Timeline(video, duration_s, max(self.config.fps, count / duration_s))
+        first = Look(tuple(timeline.uniform(count)))
+        self.state = State(timeline=timeline).showing([first])
+        if (spent := self.budget.spent(self.question, self.state)) > self.config.max_tokens:
             raise InputError(
                 f"question {self.question.id}: its first prompt needs {spent} tokens and max_tokens is "
                 f"{self.config.max_tokens}; raise that, or lower frames_per_turn or max_pixels"
             )
+        if count and self.config.observer:
+            yield from consult([first], self.question, self.state, self.prompter)
         self._running = True
-        return self._observe(), {"question_id": self.question.id}
+        return self._observe()
 
-    def step(self, action: str) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+    def stepping(self, action: str) -> Consulting[Step]:
         if not self._running:
             raise gymnasium.error.ResetNeeded("no episode is running; call reset()")
         forced = not self.state.affordable
         outcome: Action = parse_reply(action, self.question.options)
         if isinstance(outcome, Call):
-            outcome = Invalid("no_answer", "You had to answer.") if forced else self._call(outcome)
+            outcome = Invalid("no_answer", "You had to answer.") if forced else (yield from self._call(outcome))
         self.state.feedback = outcome.feedback if isinstance(outcome, Invalid) else ""
         self.state.turns += 1
 
@@ -86,45 +102,39 @@ class VideoEnv(gymnasium.Env[Observation, str]):
 
     def memory_observation(self) -> Observation | None:
         """The question and the memory with no frames, as summary adequacy asks it; None if the memory is empty."""
-        state = replace(self.state, shown=[], feedback="", affordable=0)
-        return self.prompter.observation(self.question, state) if state.memory else None
+        state = replace(self.state, shown=[], report="", feedback="", affordable=0)
+        return self.prompter.observation(self.question, state) if state.memory or state.subjects else None
 
-    def _call(self, call: Call) -> Call | Invalid:
+    @property
+    def notes(self) -> str:
+        """The summary and the subject table. A history is left out, as it only repeats the turns."""
+        return "\n".join(filter(None, (self.memory.form and self.state.memory, self.state.subjects)))
+
+    def _call(self, call: Call) -> Consulting[Call | Invalid]:
         """Carry out a call. An invalid one changes nothing, so the policy sees the same frames again."""
-        if call.tag not in self.tools:
+        tool = self.tools.get(call.tool)
+        if tool is None or tool.tag != call.tag:
             return Invalid("malformed", f"Your action must be one of: {', '.join([*self.tools, 'answer'])}.")
         memory = self.memory.after(call, self.state)
         if isinstance(memory, Invalid):
             return memory
-        frames = self.tools[call.tag].run(call.argument, self.state)
-        if isinstance(frames, Invalid):
-            return frames
-        self.state.memory = memory
-        self._show(frames)
+        looks = tool.run(call.argument, self.state)
+        if isinstance(looks, Invalid):
+            return looks
+        state = replace(self.state.showing(looks), memory=memory)
+        if self.config.observer:
+            yield from consult(looks, self.question, state, self.prompter)
+        else:
+            state.subjects = (self.config.subject_table and read_subjects(call.subjects)) or state.subjects
+            # Subtitles and crops have a price that is known only now.
+            if self.budget.spent(self.question, state) > self.config.max_tokens:
+                return Invalid("over_budget", "These frames cost more tokens than are left. Ask for fewer, or answer.")
+        self.state = state
         return call
 
-    def _show(self, frames: list[Frame]) -> None:
-        self.state.shown = frames
-        self.state.seen.update(frames)
-
     def _observe(self) -> Observation:
-        self.state.affordable = self._affordable() if self._running else 0
+        self.state.affordable = self.budget.affordable(self.question, self.state) if self._running else 0
         return self.prompter.observation(self.question, self.state)
-
-    def _affordable(self) -> int:
-        state, config = self.state, self.config
-        if not self.tools or state.turns + 1 >= config.max_turns:
-            return 0
-        # The reply that asks for the frames also writes the next prompt's summary.
-        room = config.max_tokens - self._spent() - config.max_new_tokens
-        each = self.cost.frame_tokens(state.timeline.video.size) + _LABEL_TOKENS
-        return max(0, min(room // each, len(state.timeline) - len(state.seen)))
-
-    def _spent(self) -> int:
-        """An upper bound on the tokens of all frames seen so far plus the prompt's text."""
-        bare = self.prompter.observation(self.question, replace(self.state, shown=[], feedback="", affordable=0))
-        text = self.cost.text_tokens(bare.instructions) + self.cost.text_tokens(bare.text) + _STATUS_TOKENS
-        return text + sum(self.cost.frame_tokens(frame.size) + _LABEL_TOKENS for frame in self.state.seen)
 
 
 def open_video(path: str, decoder: Decoder) -> Video:

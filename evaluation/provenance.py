@@ -15,7 +15,7 @@ from ..env import Question, VideoEnv, VideoError
 from ..policy import Policy
 from .journal import Record, rank_and_ranks
 
-SPEED_SETTINGS = ("batch_size", "compile", "gpu_memory_gb")
+SPEED_SETTINGS = ("batch_size", "compile", "gpu_memory_gb", "concurrency", "request_timeout_s", "max_retries")
 """These may change when a run continues."""
 _PACKAGES = ("foveate", "torch", "transformers", "peft", "llguidance", "av", "pillow")
 _PATHS = ("model", "data", "videos", "answers_file", "subtitle_dir")
@@ -55,7 +55,8 @@ def first_prompt(policy: Policy, questions: Sequence[Question]) -> Record | None
     """The instructions and the opening message of the first question whose video can be read."""
     for question in questions:
         with suppress(VideoError):
-            observation, _ = VideoEnv([question], policy.env_config, policy.cost).reset()
+            env = VideoEnv([question], policy.env_config, policy.cost, lambda prompts: ["[report]"] * len(prompts))
+            observation, _ = env.reset()
             message = "".join(part if isinstance(part, str) else "[frame]" for part in observation.parts)
             return {"question_id": question.id, "system": observation.instructions, "user": message}
     return None

@@ -16,6 +16,7 @@ def trajectory_record(trajectory: Trajectory) -> dict[str, Any]:
     turns = [
         {
             "frame_times_s": turn.frame_times_s,
+            "observer_replies": list(turn.observer_replies),
             "reply": turn.completion.text,
             "outcome": turn.outcome,
             "valid": turn.valid,
@@ -34,6 +35,7 @@ def trajectory_record(trajectory: Trajectory) -> dict[str, Any]:
         "error": trajectory.error,
         "frames": trajectory.frames,
         "duration_s": trajectory.duration_s,
+        "tokens": dict(trajectory.tokens),
         "turns": turns,
     }
 
@@ -49,5 +51,5 @@ def summarize(records: Sequence[dict[str, Any]]) -> dict[str, Any]:
         "frames": sum(record["frames"] for record in records) / len(records),
         "turns": len(turns) / len(records),
         "invalid_rate": sum(not turn["valid"] for turn in turns) / max(len(turns), 1),
-        "tokens": sum(turn["prompt_tokens"] + turn["reply_tokens"] for turn in turns) / len(records),
+        "tokens": sum(sum(record["tokens"].values()) for record in records) / len(records),
     }

@@ -16,7 +16,8 @@ def transcript(record: Record) -> str:
     lines = []
     for number, turn in enumerate(record["turns"], 1):
         times = ", ".join(f"{time_s:g} s" for time_s in turn["frame_times_s"]) or "none"
-        lines.append(f"Turn {number}, frames: {times}\n{turn['reply']}\n")
+        reports = "".join(f"Observer: {reply}\n" for reply in turn["observer_replies"])
+        lines.append(f"Turn {number}, frames: {times}\n{reports}{turn['reply']}\n")
     if answer := record["answer"]:
         option = dict(zip(ascii_uppercase, record["question"]["options"])).get(answer)
         lines.append(f"Answer: {answer}" + (f". {option}" if option else ""))

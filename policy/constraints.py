@@ -26,8 +26,13 @@ class Constraints:
 
     def start(self, grammars: Sequence[str | None]) -> None:
         """Begin one reply a row; a row with no grammar is free."""
-        compiled = {text: llguidance.LLMatcher(self._engine[0], text, log_level=0) for text in set(grammars) if text}
+        compiled = {text: self._compile(text) for text in set(grammars) if text}
         self._matchers = {row: compiled[text].deep_copy() for row, text in enumerate(grammars) if text}
+
+    def _compile(self, grammar: str) -> llguidance.LLMatcher:
+        for tag, token in self.renderer.tags.items():  # To llguidance, an added token never matches text.
+            grammar = grammar.replace(f'"{tag}"', f"<[{token}]>")
+        return llguidance.LLMatcher(self._engine[0], grammar, log_level=0)
 
     def allowed(self, rows: np.ndarray) -> np.ndarray | None:
         """Bit masks of the tokens that may come next in these rows."""

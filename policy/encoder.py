@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from ..env import Frame, VideoError
+from ..env.observation import read_frames
 from .device import Stopwatch
 from .families import Family
 from .packing import Pack
@@ -92,7 +93,7 @@ class FrameEncoder:
         if torch.get_num_threads() > 1:
             torch.set_num_threads(1)  # For this worker alone; otherwise each would start a thread for every core.
         try:
-            images = frames[0].video.frames_at([frame.time_s for frame in frames])
+            images = read_frames(frames)
         except VideoError as error:
             if len(frames) == 1:
                 return {frames[0]: error}

@@ -1,12 +1,14 @@
-"""The one episode loop. It serves `ask`, `eval` and GRPO, whatever the policy is."""
+"""The one episode loop. It serves `ask`, `eval`, `distill` and GRPO, whatever the policy is."""
 
 import hashlib
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from ..env import Answer, EnvConfig, Invalid, Observation, Question, TokenCost, VideoEnv, VideoError
+from ..env.observer import Consulting, T
 from .config import SamplingConfig
 
 if TYPE_CHECKING:
@@ -25,6 +27,7 @@ class Request:
     question_id: str
     episode: int
     turn: int
+    for_observer: bool = False
 
     @property
     def seed(self) -> int:
@@ -47,13 +50,15 @@ class Completion:
 @dataclass(frozen=True, kw_only=True)
 class Turn:
     frame_times_s: list[float]
-    """The frames in this turn's prompt."""
+    """The frames in this turn's prompt, or those that the observer reported on."""
+    observer_replies: tuple[str, ...] = ()
+    """What the observer wrote for this turn's prompt: a report on each look, then the subject table."""
     completion: Completion
     outcome: str
-    """`answer`, a tool's tag, or the reason why the reply was invalid."""
+    """`answer`, a tool's name, or the reason why the reply was invalid."""
     valid: bool
     memory: str
-    """What the next turn is told."""
+    """The summary and the subject table that the next turn is told."""
 
 
 @dataclass(kw_only=True)
@@ -69,6 +74,8 @@ class Trajectory:
     """The length of video that the policy could look at."""
     summary_logprobs: list[float] | None = None
     """The options' log-probabilities given only the question and the last summary."""
+    tokens: Counter[str] = field(default_factory=Counter)
+    """Under `prompt`, `reply`, `observer_prompt` and `observer_reply`; failed attempts count, and probes do not."""
     error: str | None = None
     """Why the episode could not be finished. That is our failure or the data's, and not a wrong answer."""
 
@@ -77,7 +84,18 @@ class Trajectory:
         return self.question.is_correct(self.answer)
 
 
-Episode = Generator[Request, Completion | VideoError, Trajectory]
+class ServerError(Exception):
+    """A server gave no usable reply, even when it was asked again. The attempts may have cost tokens."""
+
+    def __init__(self, message: str, prompt_tokens: int = 0, reply_tokens: int = 0) -> None:
+        super().__init__(message)
+        self.prompt_tokens, self.reply_tokens = prompt_tokens, reply_tokens
+
+
+Result = Completion | VideoError | ServerError
+Asking = Generator[list[Request], Sequence[Result], T]
+"""Work that yields requests which do not depend on each other, and receives their results."""
+Episode = Asking[Trajectory]
 
 
 class Policy(Protocol):
@@ -96,40 +114,73 @@ class Policy(Protocol):
 
 
 def play(env: VideoEnv, episode: int, sampling: SamplingConfig, step: int, probe: bool) -> Episode:
-    """One episode, as a coroutine that yields requests and receives their completions."""
+    """One episode, as a coroutine that yields requests and receives their results."""
     question = env.questions[0]
     trajectory = Trajectory(question=question, episode=episode)
-    probe = probe and bool(question.options)
-    ask = partial(Request, sampling=sampling, probe=probe, step=step, question_id=question.id, episode=episode)
-
-    def request(
-        observation: Observation, max_new_tokens: int
-    ) -> Generator[Request, Completion | VideoError, Completion]:
-        result = yield ask(observation=observation, max_new_tokens=max_new_tokens, turn=len(trajectory.turns))
-        if isinstance(result, VideoError):
-            raise result
-        return result
-
+    models = _Models(trajectory, sampling, step, probe and bool(question.options))
     try:
-        observation, _ = env.reset(options={"index": 0})
-        trajectory.duration_s = env.state.timeline.duration_s
-        done = False
+        observation, reports = yield from models.observed(env.starting(0))
+        trajectory.duration_s, done = env.state.timeline.duration_s, False
         while not done:
-            completion = yield from request(observation, observation.max_new_tokens)
-            times, trajectory.frames = [frame.time_s for frame in observation.frames], len(env.state.seen)
-            observation, _, done, _, info = env.step(completion.text)
+            [completion] = yield from models.ask([observation])
+            times, trajectory.frames = [frame.time_s for frame in env.state.shown], len(env.state.seen)
+            (observation, _, done, _, info), following = yield from models.observed(env.stepping(completion.text))
             action = info["action"]
             valid = not isinstance(action, Invalid)
-            outcome = "answer" if isinstance(action, Answer) else action.tag if valid else action.reason
-            trajectory.turns.append(
-                Turn(frame_times_s=times, completion=completion, outcome=outcome, valid=valid, memory=env.state.memory)
-            )
-            trajectory.answer = action.text if isinstance(action, Answer) else None
-        if probe and (remembered := env.memory_observation()):
-            trajectory.summary_logprobs = (yield from request(remembered, 0)).option_logprobs
-    except VideoError as error:
+            outcome = "answer" if isinstance(action, Answer) else action.tool if valid else action.reason
+            turn = partial(Turn, frame_times_s=times, observer_replies=reports, completion=completion)
+            trajectory.turns.append(turn(outcome=outcome, valid=valid, memory=env.notes))
+            trajectory.answer, reports = action.text if isinstance(action, Answer) else None, following
+        if models.probe and (remembered := env.memory_observation()):
+            [probed] = yield from models.ask([replace(remembered, max_new_tokens=0)])
+            trajectory.summary_logprobs = probed.option_logprobs
+    except (VideoError, ServerError) as error:
         trajectory.error, trajectory.answer = str(error), None
     return trajectory
+
+
+@dataclass(frozen=True)
+class _Models:
+    """An episode's way to the policy and the observer."""
+
+    trajectory: Trajectory
+    sampling: SamplingConfig
+    step: int
+    probe: bool
+
+    def ask(self, observations: Sequence[Observation], *, observer: bool = False) -> Asking[list[Completion]]:
+        trajectory = self.trajectory
+        request = partial(
+            Request,
+            # The observer is part of the environment: were it random, a group's rewards would differ by luck.
+            sampling=replace(self.sampling, temperature=0) if observer else self.sampling,
+            probe=self.probe and not observer,
+            for_observer=observer,
+            step=self.step,
+            question_id=trajectory.question.id,
+            episode=trajectory.episode,
+            turn=len(trajectory.turns),
+        )
+        results = yield [request(observation=each, max_new_tokens=each.max_new_tokens) for each in observations]
+        role = "observer_" * observer
+        for result in results:
+            if observations[0].max_new_tokens and not isinstance(result, VideoError):
+                trajectory.tokens.update({f"{role}prompt": result.prompt_tokens, f"{role}reply": result.reply_tokens})
+        if failure := next((result for result in results if isinstance(result, Exception)), None):
+            raise failure
+        return [result for result in results if isinstance(result, Completion)]
+
+    def observed(self, work: Consulting[T]) -> Asking[tuple[T, tuple[str, ...]]]:
+        """Do the environment's work, and return its result with all that the observer replied."""
+        replies: list[str] = []
+        try:
+            prompts = next(work)
+            while True:
+                texts = [completion.text for completion in (yield from self.ask(prompts, observer=True))]
+                replies += texts
+                prompts = work.send(texts)
+        except StopIteration as end:
+            return end.value, tuple(replies)
 
 
 def roll_out(
@@ -152,26 +203,3 @@ def roll_out(
                 yield play(env, episode, sampling or SamplingConfig(), step, probe)
 
     return policy.run(start())
-
-
-def run_in_rounds(
-    complete: Callable[[list[Request]], Sequence[Completion | VideoError]], episodes: Iterable[Episode], batch_size: int
-) -> Iterator[Trajectory]:
-    """Answer all pending requests as one batch, again and again. An episode that ends makes room for a new one."""
-    waiting = iter(episodes)
-    pending: dict[Episode, Request] = {}
-
-    def resume(episode: Episode, result: Any) -> Iterator[Trajectory]:
-        try:
-            pending[episode] = episode.send(result)
-        except StopIteration as end:
-            pending.pop(episode, None)
-            yield end.value
-
-    while True:
-        while len(pending) < batch_size and (episode := next(waiting, None)):
-            yield from resume(episode, None)
-        if not pending:
-            return
-        for episode, result in list(zip(pending, complete(list(pending.values())))):
-            yield from resume(episode, result)

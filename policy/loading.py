@@ -30,6 +30,8 @@ def placement(config: ModelConfig) -> tuple[torch.device, torch.dtype]:
 
 def load_model(config: ModelConfig) -> tuple[Any, Any]:
     """Return the model, as a `PeftModel` if it is a LoRA, and its processor."""
+    if config.base_url:
+        raise InputError("this command needs the model's weights, which a server does not give; leave out base_url")
     device, dtype = placement(config)
     try:
         adapter = find_adapter_config_file(config.model) and PeftConfig.from_pretrained(config.model)

@@ -1,25 +1,30 @@
 """A transformers model as a policy."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 from ..env import EnvConfig, Question, VideoError
 from ..env.video_env import open_video
+from .base import BasePolicy
 from .config import ModelConfig
 from .decoder import Decoder
 from .device import Stopwatch
 from .encoder import FrameEncoder
-from .episode import Completion, Episode, Request, Trajectory, run_in_rounds
+from .episode import Completion, Request
 from .families import family_of
 from .renderer import Example, Renderer
 from .sampler import Job, Sampler
 
+_HEAD_START = 48
+"""Frames that are decoded while the prompts are rendered."""
 
-class LocalPolicy:
+
+class LocalPolicy(BasePolicy):
     """Batches whatever its episodes have pending. It takes over `network`, whose attention it replaces."""
 
     def __init__(self, network: Any, processor: Any, config: ModelConfig, env_config: EnvConfig) -> None:
-        self.config, self.env_config = config, env_config
+        super().__init__(config, env_config, width=config.batch_size)
         self.family = family_of(network.config.model_type)(processor, env_config.max_pixels)
         self.renderer = Renderer(self.family)
         compiled = network.device.type == "cuda" if config.compile is None else config.compile
@@ -37,11 +42,8 @@ class LocalPolicy:
             # An unreadable file is reported by the episode that opens it.
             self.encoder.pool.submit(lambda path=path: open_video(path, self.env_config.decoder).size)
 
-    def run(self, episodes: Iterable[Episode]) -> Iterator[Trajectory]:
-        return run_in_rounds(self.complete, episodes, self.config.batch_size)
-
     def complete(self, requests: Sequence[Request]) -> list[Completion | VideoError]:
-        self.encoder.prefetch(frame for request in requests[:16] for frame in request.observation.frames)
+        self.encoder.prefetch(islice((frame for each in requests for frame in each.observation.frames), _HEAD_START))
         jobs = [self._job(request) for request in requests]
         self.sampler.run(jobs)
         failures, self.encoder.failures = self.encoder.failures, {}

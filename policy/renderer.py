@@ -1,6 +1,7 @@
 """The one place where observations and replies become token ids, for SFT, RL and evaluation alike."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -14,6 +15,7 @@ from .families import Family
 
 _SLOT = "\ue000"
 """Stands for a message's text while the chat template is applied; a private-use character."""
+_TAG = re.compile("</?(think|tool_call)>")
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +64,9 @@ class Renderer:
             tokenizer.no_truncation()
         self._text = lru_cache(maxsize=4096)(lambda text: self._plain.encode(text, add_special_tokens=False).ids)
         self._markup = lru_cache(maxsize=64)(lambda text: self._marked.encode(text, add_special_tokens=False).ids)
+        known = self.tokenizer.added_tokens_decoder.items()
+        self.tags = {token.content: i for i, token in known if not token.special and _TAG.fullmatch(token.content)}
+        """The protocol's tags that the model writes as one added token."""
         self._grid = lru_cache(maxsize=256)(family.grid)
         self._answers = lru_cache(maxsize=32)(self._split_answers)
         self._placeholder = self._markup(family.processor.image_token)[0]
@@ -96,7 +101,9 @@ class Renderer:
 
     def reply(self, text: str) -> list[int]:
         """A teacher's reply as the model would write it. Sampled replies never come through here."""
-        return [*self._text(self._reply_lead + text), self.stop_id]
+        pieces = re.split(f"({'|'.join(self.tags) or '(?!)'})", self._reply_lead + text)
+        ids = ([self.tags[piece]] if piece in self.tags else self._text(piece) for piece in pieces)
+        return [*(i for each in ids for i in each), self.stop_id]
 
     def decode(self, ids: Sequence[int]) -> str:
         return self._marked.decode([i for i in ids if i != self.stop_id], skip_special_tokens=False).strip()

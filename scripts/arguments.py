@@ -53,7 +53,7 @@ def parse(command: str, classes: Sequence[type], argv: Sequence[str], positional
         f"--{name}" for name, (_, field) in known.items() if field.default is MISSING and name not in values
     ]:
         raise InputError(f"{command} needs {' and '.join(missing)}")
-    if EnvConfig in classes and "model" in values:
+    if EnvConfig in classes and "model" in values and not values.get("base_url"):
         values = saved_agent(values["model"], values.get("agent")) | values
     return [cls(**{f.name: values[f.name] for f in fields(cls) if f.name in values}) for cls in classes]
 

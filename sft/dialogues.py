@@ -20,6 +20,8 @@ class DialogueTurn:
     frame_times_s: tuple[float, ...]
     """The frames that the teacher saw before this reply."""
     reply: str
+    observer_replies: tuple[str, ...] = ()
+    """What an observer wrote about those frames."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ def write_dialogues(path: str | Path, dialogues: Iterable[Dialogue]) -> None:
         for dialogue in dialogues:
             question, video = question_record(dialogue.question), Path(dialogue.question.video_path)
             question["video_path"] = str(video.relative_to(folder) if video.is_relative_to(folder) else video)
-            turns = _TURNS.dump_python(dialogue.turns, mode="json")
+            turns = _TURNS.dump_python(dialogue.turns, mode="json", exclude_defaults=True)
             print(json.dumps({"format_version": FORMAT_VERSION, "question": question, "turns": turns}), file=file)
 
 
@@ -57,7 +59,7 @@ def read_dialogues(path: str | Path, videos: str | Path | None = None) -> list[D
     for line, record in read_json_lines(path):
         source = f"{path}, line {line}"
         if not (isinstance(record, dict) and record.get("turns") and isinstance(record.get("question"), dict)):
-            raise InputError(f"{source} is not a dialogue; make dialogues from questions with `foveate dialogues`")
+            raise InputError(f"{source} is not a dialogue; make dialogues from questions with `foveate distill`")
         require_version(record.get("format_version"), FORMAT_VERSION, source)
         try:
             question = question_from_record(record["question"], Path(videos or Path(path).parent))
@@ -65,17 +67,26 @@ def read_dialogues(path: str | Path, videos: str | Path | None = None) -> list[D
         except (InputError, ValidationError) as error:
             raise InputError(f"{source}: {error}") from error
     if not dialogues:
-        raise InputError(f"{path} holds no dialogues; make some with `foveate dialogues`")
+        raise InputError(f"{path} holds no dialogues; make some with `foveate distill`")
     return dialogues
 
 
 def replay(dialogue: Dialogue, config: EnvConfig, cost: TokenCost | None = None) -> Replay:
     """Play the replies again. The environment must show the frames that the teacher saw, and end where it ended."""
-    env = VideoEnv([dialogue.question], config, cost)
+    stored = [reply for turn in reversed(dialogue.turns) for reply in reversed(turn.observer_replies)]
+    if stored and not config.observer:
+        raise _mismatch(dialogue, "it was written with an observer")
+
+    def observer(prompts: Sequence[Observation]) -> list[str]:
+        if len(stored) < len(prompts):
+            raise _mismatch(dialogue, "it lacks an observer's reply")
+        return [stored.pop() for _ in prompts]
+
+    env = VideoEnv([dialogue.question], config, cost, observer)
     observation, _ = env.reset()
     lessons, action, done = [], None, False
     for number, turn in enumerate(dialogue.turns, 1):
-        shown = [frame.time_s for frame in observation.frames]
+        shown = [frame.time_s for frame in env.state.shown]
         if done or not _same_times(shown, turn.frame_times_s):
             found = "the episode is over" if done else f"it shows frames at {shown} s"
             raise _mismatch(dialogue, f"turn {number} saw frames at {list(turn.frame_times_s)} s, but {found}")
@@ -86,6 +97,8 @@ def replay(dialogue: Dialogue, config: EnvConfig, cost: TokenCost | None = None)
         observation = following
     if not isinstance(action, Answer):
         raise _mismatch(dialogue, f"its last reply is not a valid answer ({action})")
+    if stored:
+        raise _mismatch(dialogue, "it holds more replies of an observer than these settings ask for")
     return Replay(lessons, action.text, env.memory_observation())
 
 
@@ -95,6 +108,6 @@ def _same_times(a: Sequence[float], b: Sequence[float]) -> bool:
 
 def _mismatch(dialogue: Dialogue, what: str) -> InputError:
     return InputError(
-        f"{dialogue.source} does not replay: {what}. Train with the agent settings (frames_per_turn, fps, max_turns, "
-        "max_tokens) and the video that it was written with"
+        f"{dialogue.source} does not replay: {what}. Train with the agent settings and the video that it was written "
+        "with; `foveate distill` leaves its settings in agent.yaml, for --config"
     )

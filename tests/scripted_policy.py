@@ -3,7 +3,7 @@
 from foveate.env import EnvConfig
 from foveate.env.observation import EstimatedCost
 from foveate.policy import Completion
-from foveate.policy.episode import run_in_rounds
+from foveate.policy.scheduling import run_in_rounds
 
 
 class Scripted:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 import yaml
-
 from foveate.env import EnvConfig, InputError
 from foveate.policy import ModelConfig
 from foveate.scripts.arguments import parse

@@ -7,7 +7,6 @@ from functools import partial
 
 import pytest
 import torch
-
 from foveate.env import EnvConfig
 from foveate.policy import ModelConfig
 from foveate.policy.device import maybe_compiled

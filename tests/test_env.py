@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from foveate.env import Answer, Call, EnvConfig, InputError, Invalid, VideoEnv
 from foveate.env.protocol import answer_reply, parse_reply, select_reply
-from foveate.env.tools import _unseen_pattern
+from foveate.env.spacing import numbers_pattern
 from gymnasium.error import ResetNeeded
 from gymnasium.utils.env_checker import check_env
 from hypothesis import given, settings
@@ -136,5 +136,5 @@ def test_tags_inside_a_block_are_text():
 @given(st.integers(1, 1300), st.sets(st.integers(0, 1300), max_size=6))
 def test_the_grammar_offers_exactly_the_unseen_frames(count, seen):
     seen = sorted(index for index in seen if index < count)
-    pattern = re.compile(_unseen_pattern(count, seen))
+    pattern = re.compile(numbers_pattern(count, seen))
     assert [i for i in range(1500) if pattern.fullmatch(str(i))] == [i for i in range(count) if i not in seen]

@@ -2,7 +2,6 @@ import json
 
 import pytest
 import torch
-
 from foveate.scripts.cli import main
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -60,7 +60,8 @@ function turnView(episode, turn, index) {
         `margin ${signed(turn.margin)}`),
       box("small", `${turn.prompt_tokens} + ${turn.reply_tokens} tokens`)),
     box("div.body", frames(turn.frame_times_s, episode.thumbnails?.[index]),
-      box("dl", [...replyFields(turn), ["memory", remembered ? turn.memory : ""]].map(field))));
+      box("dl", [...turn.observer_replies.map((text) => ["observer", text]), ...replyFields(turn),
+        ["memory", remembered ? turn.memory : ""]].map(field))));
 }
 
 function episodeView(episode) {

@@ -25,9 +25,10 @@ from ...env import Observation, Question
 from ...env.observation import EstimatedCost
 from ...policy import Completion, Request, SamplingConfig, Trajectory, roll_out
 from ...policy.attention import FlashSegments
-from ...policy.episode import Episode, run_in_rounds
+from ...policy.episode import Episode
 from ...policy.families import Qwen25VL
 from ...policy.plain import chat_messages, processor_inputs
+from ...policy.scheduling import run_in_rounds
 from ...sft.dialogues import replay
 from .timing import StepClock, figures, now
 from .workload import Workload

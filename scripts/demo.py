@@ -4,66 +4,70 @@ import json
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..env import EnvConfig, InputError, Observation, Question, VideoEnv
-from ..env.protocol import answer_reply, select_reply
+from ..env import EnvConfig, InputError, Question
 from ..evaluation import evaluate
 from ..policy import ModelConfig, load_policy, saved_agent
 from ..sft.dialogues import Dialogue, replay, write_dialogues
 from ..sft.teacher import teach
 from ..tasks import write_questions
-from ..tasks.synthetic import COLOURS, CUES, SECONDS, SIDES, WINDOWS, Scene
+from ..tasks.synthetic import SECONDS
 from . import train
 from .arguments import parse
 from .commands import Output
+from .demo_tasks import TASKS, DemoTask
 
 _VIDEOS = {"practice": 256, "train": 256, "test": 256}
 _DIALOGUES_PER_VIDEO = 8
-_WORDS = "|".join([*CUES, *COLOURS, *SIDES])
-_PIECES = rf"</?[a-z]+>| ?(?:{_WORDS})\b|\d+\.\d|\d+|(?<=>)[A-D](?=<)"
-"""Tags, numbers and the task's words are tokens, and so is each stretch of text between them."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Demo(Output):
+    task: str = "flash"
+    """flash: a short event, found with `select`. tiles: a fine detail, read with `crop`."""
     seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.task not in TASKS:
+            raise InputError(f"task must be one of {', '.join(TASKS)}, got {self.task!r}")
 
 
 def main(argv: Sequence[str]) -> None:
     [demo] = parse("foveate demo", [Demo], argv)
-    out = Path(demo.output_dir)
+    out, task = Path(demo.output_dir), TASKS[demo.task]
     if out.exists() and any(out.iterdir()):
         raise InputError(f"{out} is not empty; choose another output_dir, or delete it")
     common = ["--seed", str(demo.seed), "--use_cpu"]
-    sft = ["--config", "demo/sft.yaml", "--data", f"{out}/data/dialogues.jsonl", "--output_dir", f"{out}/sft", *common]
+    sft = ["--config", f"{task.recipes}sft.yaml", "--data", f"{out}/data/dialogues.jsonl", *common]
     (out / "init").mkdir(parents=True)
-    sft += ["--model", f"{out}/init"]
+    sft += ["--model", f"{out}/init", "--output_dir", f"{out}/sft"]
     env = parse("demo", train.SFT_CLASSES, sft)[-1]
 
     print("1/4 Writing videos and a tiny Qwen2.5-VL")
-    test, dialogues = write_data(out / "data", env, demo.seed)
-    write_model(out / "init", env, dialogues, demo.seed)
+    test, dialogues = write_data(out / "data", task, env, demo.seed)
+    write_model(out / "init", task, env, dialogues, demo.seed)
     print("2/4 SFT: a teacher who does not know the cue shows the format")
     train.sft(sft)
     print("3/4 GRPO: the policy learns where to look")
-    grpo = ["--config", "demo/grpo.yaml", "--model", f"{out}/sft", "--data", f"{out}/data/train.jsonl"]
+    grpo = ["--config", f"{task.recipes}grpo.yaml", "--model", f"{out}/sft", "--data", f"{out}/data/train.jsonl"]
     train.grpo([*grpo, "--output_dir", f"{out}/grpo", *common])
     print("4/4 Evaluating on held-out videos")
     compare(out, test)
 
 
-def write_data(folder: Path, env: EnvConfig, seed: int) -> tuple[list[Question], list[Dialogue]]:
+def write_data(folder: Path, task: DemoTask, env: EnvConfig, seed: int) -> tuple[list[Question], list[Dialogue]]:
     """The teacher plays on practice videos whose cue means nothing, so its dialogues cannot give the cue away."""
     rng = random.Random(seed)
-    splits: dict[str, dict[Question, Scene]] = {}
+    splits: dict[str, dict[Question, Any]] = {}
     for split, count in _VIDEOS.items():
-        scenes = [Scene.draw(rng, honest_cue=split != "practice") for _ in range(count)]
+        scenes = [task.scene.draw(rng, honest_cue=split != "practice") for _ in range(count)]
         splits[split] = {scene.write(folder / "videos" / f"{split}-{i}.mp4"): scene for i, scene in enumerate(scenes)}
         write_questions(folder / f"{split}.jsonl", list(splits[split]))
     dialogues = [
-        teach(question, DemoTeacher(scene), env, f"{seed} {question.id} {n}")
+        teach(question, partial(task.teacher, scene), env, f"{seed} {question.id} {n}")
         for question, scene in splits["practice"].items()
         for n in range(_DIALOGUES_PER_VIDEO)
     ]
@@ -71,28 +75,7 @@ def write_data(folder: Path, env: EnvConfig, seed: int) -> tuple[list[Question],
     return list(splits["test"]), dialogues
 
 
-@dataclass(frozen=True)
-class DemoTeacher:
-    """Notes the banner, tries windows at random, and reads the flash if it meets it.
-
-    It is lucky half of the time, so that the model sees enough flashes to learn to read them.
-    """
-
-    scene: Scene
-
-    def __call__(self, env: VideoEnv, observation: Observation, rng: random.Random) -> str:
-        scene, seen = self.scene, env.state.seen_indices
-        if scene.flash_s in seen:
-            return answer_reply(str(env.question.answer), f" {scene.colour}")
-        if observation.must_answer or (env.state.turns and rng.random() < 0.5):
-            return answer_reply(rng.choice(observation.letters), "I must guess")
-        others = [start for start in WINDOWS if start not in seen and start != scene.window]
-        start = scene.window if rng.random() < 0.5 else rng.choice(others)
-        summary = f"P: the banner O: {scene.cue} {scene.side} H: none U: the flash R: find it"
-        return select_reply([start, start + 1, start + 2], summary, f" {scene.cue}{start}")
-
-
-def write_model(folder: Path, env: EnvConfig, dialogues: list[Dialogue], seed: int) -> None:
+def write_model(folder: Path, task: DemoTask, env: EnvConfig, dialogues: list[Dialogue], seed: int) -> None:
     import torch
 
     from ..policy.random_model import piece_processor, random_qwen
@@ -105,7 +88,7 @@ def write_model(folder: Path, env: EnvConfig, dialogues: list[Dialogue], seed: i
             if observation:
                 marked = "".join(part if isinstance(part, str) else "\0" for part in observation.parts)
                 texts |= {f"system\n{observation.instructions}", *f"user\n{marked}".split("\0")}
-    processor = piece_processor(_PIECES, texts)
+    processor = piece_processor(rf"</?[a-z]+>|{task.pieces}|(?<=>)[A-D](?=<)", texts)
 
     torch.manual_seed(seed)
     # Training from scratch erased the cue when weights started smaller or embeddings were tied.

@@ -107,13 +107,11 @@ class Sampler:
             tokens, logprobs = draw(varying(logits, 0), streams, stepper.step, heat, allowed)
             fetched = [tensor.to("cpu", non_blocking=True) for tensor in (tokens, logprobs)]
             arrived = torch.cuda.current_stream().record_event() if self._on_gpu else None
-            if arrived is not None and any(len(job.reply) + 1 < job.max_new_tokens for job in live.values()):
+            if any(len(job.reply) + 1 < job.max_new_tokens for job in live.values()):
                 logits = stepper.advance(tokens)
             if arrived is not None:
                 arrived.synchronize()
             self._record(live, rows, *fetched)
-            if arrived is None and live:
-                logits = stepper.advance(tokens)
 
     def _record(self, live: dict[int, Job], rows: np.ndarray, tokens: torch.Tensor, logprobs: torch.Tensor) -> None:
         for row, token, logprob in zip(rows.tolist(), tokens.tolist(), logprobs.tolist()):

@@ -1,0 +1,66 @@
+"""The GPU's own branches, run on the CPU with stand-ins for the two things that need the hardware."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import astuple
+from types import SimpleNamespace
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.nn.attention.bias import causal_lower_right
+
+from foveate.policy import ModelConfig, load_policy
+from foveate.policy.attention import FlashSegments
+from foveate.policy.parity import measure_parity
+from foveate.scripts.check import sample_observations
+
+
+def varlen_attention(q, k, v, query_starts, key_starts, max_q, max_k, causal, scale):
+    """FlashAttention's contract, one segment at a time."""
+    assert (max_q, max_k) == (query_starts.diff().max(), key_starts.diff().max())
+    assert query_starts.dtype == key_starts.dtype == torch.int32
+    outputs = []
+    splits = (x.split(starts.diff().tolist()) for x, starts in ((q, query_starts), (k, key_starts), (v, key_starts)))
+    for segment in zip(*splits):
+        mask = causal_lower_right(len(segment[0]), len(segment[1]))._materialize() if causal else None
+        heads_first = (x.transpose(0, 1) for x in segment)
+        outputs.append(F.scaled_dot_product_attention(*heads_first, mask, scale=scale, enable_gqa=True).transpose(0, 1))
+    return torch.cat(outputs)
+
+
+@pytest.fixture
+def flash_on_the_cpu(monkeypatch):
+    """Registered under PyTorch's own operators, so that our calls are checked against their signatures."""
+
+    def forward(q, k, v, query_starts, key_starts, max_q, max_k, dropout, causal, debug, scale=None):
+        out = varlen_attention(q, k, v, query_starts, key_starts, max_q, max_k, causal, scale)
+        return out, q.new_zeros(q.shape[1], q.shape[0]), *(torch.empty(0) for _ in range(3))
+
+    def backward(grad, q, k, v, out, logsumexp, q_starts, k_starts, max_q, max_k, dropout, causal, *_, scale=None):
+        assert out.shape == q.shape and logsumexp.shape == (q.shape[1], q.shape[0])
+        # A kernel runs below autograd, which is switched off in its thread.
+        with ThreadPoolExecutor(1) as pool:
+            attend = lambda *qkv: varlen_attention(*qkv, q_starts, k_starts, max_q, max_k, causal, scale)  # noqa: E731
+            return pool.submit(torch.autograd.functional.vjp, attend, (q, k, v), grad).result()[1]
+
+    for module in ("decoder", "qwen_vision"):
+        monkeypatch.setattr(f"foveate.policy.{module}.plan_attention", lambda *args: FlashSegments.plan(*args[:3]))
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("_flash_attention_forward", forward, "CPU")
+        library.impl("_flash_attention_backward", backward, "CPU")
+        yield
+
+
+def capture(forward, batch):
+    """Like a graph, each replay overwrites one buffer."""
+    logits = forward()
+    return SimpleNamespace(replay=lambda: logits.copy_(forward())), logits
+
+
+def test_flash_plans_and_padded_batches_equal_plain_transformers(flash_on_the_cpu, qwen, tmp_path):
+    policy = load_policy(ModelConfig(model=qwen, use_cpu=True))
+    policy.sampler._graphs, policy.sampler.prefill_tokens = SimpleNamespace(capture=capture), 700
+    weights = [weight.requires_grad_() for weight in policy.decoder.body.parameters()]
+    observations = sample_observations(tmp_path, policy.env_config, policy.cost)
+    parity = measure_parity(policy, observations + observations[:2], weights, 700)  # 18 rows pass through 3 buckets
+    assert max(astuple(parity)) < 1e-4, parity

@@ -13,23 +13,25 @@ from typing import Any, Literal
 from ...env.errors import InputError, require_at_least
 from ..arguments import parse
 
-_PEERS = {"grpo": "TRL GRPOTrainer", "sft": "TRL SFTTrainer", "eval": "transformers generate"}
+_PEERS = {"grpo": "TRL GRPOTrainer", "sft": "TRL SFTTrainer", "evaluate": "transformers generate"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Bench:
-    name: Literal["grpo", "sft", "eval", "video", "count"]
-    """grpo, sft, eval or video; or count, for the FLOPs and memory of the GPU's GRPO cases on any machine."""
+    name: Literal["all", "grpo", "sft", "eval", "video", "scaling", "count"]
+    """grpo, sft, eval or video, each against a peer; all, for those four; scaling, for growth in time and memory; or
+    count, for the FLOPs and memory of the GPU's GRPO cases, on any machine."""
     output_dir: str = "runs/bench"
     cases: tuple[str, ...] = ()
     """Default: all that suit this machine."""
-    steps: int = 3
-    """Timed steps after one of warm-up."""
+    steps: int | None = None
+    """Timed steps after one of warm-up. Default: 3."""
     peer_steps: int | None = None
     """The same for the peer; 0 leaves it out. Default: steps."""
     peer_batch: int | None = None
     """The peer's micro-batch, to try another than the case's."""
     peer_checkpointing: bool = False
+    """Whether the peer recomputes its layers."""
 
     def __post_init__(self) -> None:
         require_at_least(self, 1, "steps", "peer_batch")
@@ -41,10 +43,14 @@ def main(argv: Sequence[str]) -> None:
     out, records = Path(bench.output_dir), []
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
-        for record in _records(bench, Path(folder)):
-            records.append(record)
-            (out / "results.json").write_text(json.dumps(records, indent=2) + "\n")
-            print(f"{bench.name} {record['case']}: {_headline(record)}", flush=True)
+        for name in ["grpo", "sft", "eval", "video"] if bench.name == "all" else [bench.name]:
+            for record in _records(bench, name, Path(folder)):
+                records.append(
+                    {"format_version": 1, "bench": name, "seconds": None, "peer": None, "peer_seconds": None}
+                )
+                records[-1] |= record
+                (out / "results.json").write_text(json.dumps(records, indent=2) + "\n")
+                print(f"{name} {record['case']}: {_headline(records[-1])}", flush=True)
 
 
 def _headline(record: dict[str, Any]) -> str:
@@ -54,33 +60,25 @@ def _headline(record: dict[str, Any]) -> str:
     return f"{ours:.3g} s" + (f"; {record['peer']} {peer:.3g} s; {peer / ours:.2f}x" if peer else "")
 
 
-def _records(bench: Bench, folder: Path) -> Iterator[dict[str, Any]]:
-    if bench.name == "video":
+def _records(bench: Bench, name: str, folder: Path) -> Iterator[dict[str, Any]]:
+    if name == "video":
         from . import video
 
-        yield from video.run(folder, bench.steps)
+        yield from video.run(folder, bench.steps or 3)
         return
-    available = _apart(_case_names, bench.name)
+    available = _apart(_case_names, name)
     if unknown := set(bench.cases) - set(available):
-        raise InputError(f"no case {unknown.pop()!r} on this machine; choose from {', '.join(available)}")
-    peer_steps = bench.steps if bench.peer_steps is None else bench.peer_steps
+        raise InputError(f"{name} has no case {unknown.pop()!r} on this machine; choose from {', '.join(available)}")
     for case in bench.cases or available:
-        record = {"case": case, **_apart(_measure, bench, case, folder, bench.steps, None)}
-        if bench.name == "count":
-            yield record
-            continue
-        peer = {"seconds": None}
-        for halvings in range(3 * bool(peer_steps)):
-            if peer := _apart(_measure, bench, case, folder, peer_steps, halvings):
-                break
-        yield record | {"peer": _PEERS[bench.name]} | {f"peer_{key}": value for key, value in peer.items()}
+        record, halvings = _apart(_ours, bench, name, case, folder), 0
+        while (peer := _apart(_peer, bench, name, case, folder, halvings)) is None:
+            halvings += 1
+        yield {"case": case} | record | peer
 
 
 def _apart(function: Any, *arguments: Any) -> Any:
     """Call in a fresh process, so that no side inherits another's memory or compiled code. Imports are shared."""
-    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = (
-        "1"  # An import that looks for a GPU must not start CUDA before a fork.
-    )
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # An import that looks for a GPU must not start CUDA.
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload([f"{__name__}.ours", f"{__name__}.peers"])
     with ProcessPoolExecutor(1, context) as pool:
@@ -92,32 +90,45 @@ def _cases(name: str) -> dict[str, Any]:
 
     from .cases import CPU_CASES, GPU_CASES
 
-    return GPU_CASES["grpo"] if name == "count" else (GPU_CASES if torch.cuda.is_available() else CPU_CASES)[name]
+    return (GPU_CASES if torch.cuda.is_available() else CPU_CASES)[name]
 
 
 def _case_names(name: str) -> list[str]:
     return list(_cases(name))
 
 
-def _measure(bench: Bench, name: str, folder: Path, steps: int, peer_halvings: int | None) -> dict[str, Any]:
+def _ours(bench: Bench, name: str, case_name: str, folder: Path) -> dict[str, Any]:
     import torch
 
-    from . import count, ours, peers
+    from . import count, ours
     from .workload import Workload
 
-    case, function = _cases(bench.name)[name], {"eval": "evaluate"}.get(bench.name, bench.name)
-    if bench.name == "count":
+    case = _cases(name)[case_name]
+    if case.job == "count":
         return count.count_step(case.shape, folder)
     work = Workload(case.shape, folder)
-    if peer_halvings is None:
-        device = (
-            torch.cuda.get_device_name() if work.device.type == "cuda" else f"{torch.get_num_threads()} CPU threads"
-        )
-        return getattr(ours, function)(work, steps) | {"device": device, "torch": str(torch.__version__)}
-    batch = max(1, (bench.peer_batch or case.peer_batch) >> peer_halvings)
-    try:
-        return getattr(peers, function)(work, steps, batch, bench.peer_checkpointing) | {"batch": batch}
-    except torch.OutOfMemoryError:
-        if peer_halvings == 2:
-            raise
+    device = torch.cuda.get_device_name() if work.device.type == "cuda" else f"{torch.get_num_threads()} CPU threads"
+    return getattr(ours, case.job)(work, bench.steps or case.steps) | {
+        "device": device,
+        "torch": str(torch.__version__),
+    }
+
+
+def _peer(bench: Bench, name: str, case_name: str, folder: Path, halvings: int) -> dict[str, Any] | None:
+    """None if the peer ran out of memory, and a smaller batch is left to try."""
+    import torch
+
+    from . import peers
+    from .workload import Workload
+
+    case = _cases(name)[case_name]
+    if case.peer_batch is None or bench.peer_steps == 0:
         return {}
+    steps, batch = bench.peer_steps or bench.steps or case.steps, (bench.peer_batch or case.peer_batch) >> halvings
+    try:
+        figures = getattr(peers, case.job)(Workload(case.shape, folder), steps, batch, bench.peer_checkpointing)
+    except torch.OutOfMemoryError:
+        if batch == 1:
+            raise
+        return None
+    return {"peer": _PEERS[case.job], "peer_batch": batch} | {f"peer_{key}": value for key, value in figures.items()}

@@ -1,24 +1,32 @@
 """The benchmark cases for a GPU and for a CPU."""
 
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from .workload import Shape
 
 
 @dataclass(frozen=True)
 class Case:
+    job: Literal["grpo", "sft", "evaluate", "count"]
     shape: Shape
-    peer_batch: int
-    """The peer's micro-batch or, in `eval`, its batch. It is halved if the peer runs out of memory."""
+    peer_batch: int | None = None
+    """The peer's micro-batch or, in evaluation, its batch; halved if it runs out of memory. None if it has no peer."""
+    steps: int = 3
 
 
-_UNEVEN = Shape(
-    episode_turns=(1, 2, 2, 3, 3, 4, 4, 5),
-    question_tokens=(260, 330, 410, 640),
-    summary_tokens=70,
-    reply_tokens=(40, 200, 75, 120, 56, 160, 90, 256, 30, 110, 64),
-    video_sizes=((640, 360), (320, 240), (1280, 720), (360, 640), (500, 376)),
-)
+_GRPO_SHAPES = {
+    "reference": Shape(),
+    "lora": Shape(lora=True, memory_gb=22),
+    "uneven": Shape(
+        episode_turns=(1, 2, 2, 3, 3, 4, 4, 5),
+        question_tokens=(260, 330, 410, 640),
+        summary_tokens=70,
+        reply_tokens=(40, 200, 75, 120, 56, 160, 90, 256, 30, 110, 64),
+        video_sizes=((640, 360), (320, 240), (1280, 720), (360, 640), (500, 376)),
+    ),
+    "7b-lora": Shape(model="7b", lora=True, memory_gb=48),
+}
 _SMALL = Shape(
     model="small",
     questions=2,
@@ -29,25 +37,36 @@ _SMALL = Shape(
     video_sizes=((224, 224),),
     max_pixels=224 * 224,
 )
+_TINY = replace(_SMALL, model="tiny", questions=1, reply_tokens=(8,), video_sizes=((224, 126),))
 
-GPU_CASES = {
-    "grpo": {
-        "reference": Case(Shape(), 4),
-        "lora": Case(Shape(lora=True, memory_gb=22), 4),
-        "uneven": Case(_UNEVEN, 4),
-        "7b-lora": Case(Shape(model="7b", lora=True, memory_gb=48), 4),
-    },
-    "sft": {"dialogues": Case(Shape(questions=16, episode_turns=(3,)), 4)},
-    "eval": {
-        "256-questions": Case(Shape(questions=256, episode_turns=(3,)), 128),
-        "1-question": Case(Shape(questions=1, episode_turns=(3,)), 1),
+
+def _alone(shape: Shape, questions: int) -> Shape:
+    """One episode a question."""
+    return replace(shape, questions=questions, episode_turns=(3,))
+
+
+_ANYWHERE = {
+    "count": {name: Case("count", shape) for name, shape in _GRPO_SHAPES.items()},
+    "scaling": {
+        "256-questions": Case("evaluate", _alone(_TINY, 256), steps=1),
+        "2560-questions": Case("evaluate", _alone(_TINY, 2560), steps=1),
+        "256-questions-900-s": Case("evaluate", replace(_alone(_TINY, 256), video_s=900), steps=1),
+        "200-steps": Case("grpo", _TINY, steps=200),
     },
 }
-CPU_CASES = {
-    "grpo": {"small": Case(_SMALL, 2)},
-    "sft": {"small": Case(replace(_SMALL, questions=8, episode_turns=(3,)), 2)},
+GPU_CASES = _ANYWHERE | {
+    "grpo": {name: Case("grpo", shape, 4) for name, shape in _GRPO_SHAPES.items()},
+    "sft": {"dialogues": Case("sft", _alone(Shape(), 16), 4)},
     "eval": {
-        "16-questions": Case(replace(_SMALL, questions=16, episode_turns=(3,)), 16),
-        "1-question": Case(replace(_SMALL, questions=1, episode_turns=(3,)), 1),
+        "256-questions": Case("evaluate", _alone(Shape(), 256), 128),
+        "1-question": Case("evaluate", _alone(Shape(), 1), 1),
+    },
+}
+CPU_CASES = _ANYWHERE | {
+    "grpo": {"small": Case("grpo", _SMALL, 2)},
+    "sft": {"small": Case("sft", _alone(_SMALL, 8), 2)},
+    "eval": {
+        "16-questions": Case("evaluate", _alone(_SMALL, 16), 16),
+        "1-question": Case("evaluate", _alone(_SMALL, 1), 1),
     },
 }

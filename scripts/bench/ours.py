@@ -70,4 +70,6 @@ def _time(trainer: PackedTrainer) -> dict[str, Any]:
     logs = [entry for entry in trainer.state.log_history[1:] if "loss" in entry]
     names = [name for name in logs[0] if name.startswith("time/") or name in ("micro_batches", "sampler_gap")]
     phases = {name.removeprefix("time/"): statistics.median(entry[name] for entry in logs) for name in names}
-    return figures(clock.seconds) | {"recompilations": clock.compilations[-1] - clock.compilations[1], "phases": phases}
+    recompilations = clock.compilations[-1] - clock.compilations[1]
+    host_gb = clock.host_gb[1 :: max(1, len(logs) // 8)]
+    return figures(clock.seconds) | {"recompilations": recompilations, "phases": phases, "host_gb_by_step": host_gb}

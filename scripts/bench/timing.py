@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+import psutil
 import torch
 from transformers import TrainerCallback
 
@@ -22,6 +23,7 @@ class StepClock(TrainerCallback):
     def __init__(self) -> None:
         self.ends: list[float] = []
         self.compilations: list[int] = []
+        self.host_gb: list[float] = []
 
     def on_train_begin(self, *_: Any, **__: Any) -> None:
         self.on_step_end()
@@ -29,6 +31,7 @@ class StepClock(TrainerCallback):
     def on_step_end(self, *_: Any, **__: Any) -> None:
         self.ends.append(now())
         self.compilations.append(compilations())
+        self.host_gb.append(psutil.Process().memory_info().rss / 2**30)
 
     @property
     def seconds(self) -> list[float]:

@@ -30,10 +30,10 @@ MODELS = {
     "3b": (_sizes(2048, 11008, 36, 16, 2, 151936), _TOWER, True),
     "7b": (_sizes(3584, 18944, 28, 28, 4, 152064), _TOWER, False),
     "small": (_sizes(256, 768, 4, 4, 2, 8192), _SMALL_TOWER, True),
+    "tiny": (_sizes(64, 128, 2, 4, 2, 8192), _SMALL_TOWER | {"depth": 1}, True),
 }
 """Text sizes, vision sizes, and whether the embeddings are tied."""
 _PIECES = r" ?[A-Za-z]+\d*| ?\d+(?:\.\d)?"
-_SECONDS = 90
 _BOILERPLATE_TOKENS = 227
 """What the instructions, the options and the chat template come to."""
 
@@ -51,6 +51,7 @@ class Shape:
     summary_tokens: int = 100
     reply_tokens: tuple[int, ...] = (128,)
     video_sizes: tuple[tuple[int, int], ...] = ((448, 448),)
+    video_s: int = 90
     max_pixels: int = 448 * 448
 
     @property
@@ -63,7 +64,7 @@ class Workload:
         self.shape, self.folder = shape, folder
         self.model_config = ModelConfig(model="random", gpu_memory_gb=shape.memory_gb)
         self.device, self.dtype = placement(self.model_config)
-        self.clips = [make_clip(folder, size, _SECONDS) for size in shape.video_sizes]
+        self.clips = [make_clip(folder, size, shape.video_s) for size in shape.video_sizes]
 
     def model(self) -> tuple[Any, Any]:
         text, vision, tied = MODELS[self.shape.model]
@@ -96,7 +97,7 @@ class Workload:
         name, turns = (question_id, episode, turn), self.shape.episode_turns
         if turn + 1 >= turns[episode]:
             return answer_reply("AB"[episode % 2], _words(name, thought_tokens))
-        unseen = sorted(set(range(_SECONDS)) - {_SECONDS * i // 6 for i in (1, 3, 5)})
+        unseen = sorted(set(range(self.shape.video_s)) - {self.shape.video_s * i // 6 for i in (1, 3, 5)})
         random.Random(question_id).shuffle(unseen)
         start = 3 * (sum(turns[:episode]) - episode + turn)
         summary = " ".join(f"{field}:{_words((name, field), self.shape.summary_tokens // 5 - 2)}" for field in "POHUR")
@@ -141,5 +142,5 @@ def _words(seed: object, count: int) -> str:
 def _prompt_words() -> list[str]:
     """Our prompts' own text, so that it takes about as many tokens as in a real vocabulary."""
     env = Path(__file__).parents[2] / "env"
-    numbers = "".join(f"({i}.0 {i}>{i}" for i in range(_SECONDS + 1))
+    numbers = "".join(f"({i}.0 {i}>{i}" for i in range(Shape.video_s + 1))
     return [numbers, "system user\nassistant", *((env / f"{name}.py").read_text() for name in ("prompts", "memory"))]

@@ -39,12 +39,12 @@ class ApiPolicy(BasePolicy):
         super().__init__(config, env_config, width=2 * config.concurrency)
         self.dialect = Dialect(config.model, config.max_images)
         self._key_variable, self._key = key_variable, os.environ.get(key_variable, "").strip()
-        self._client = openai.AsyncOpenAI(
+        self._completions = openai.AsyncOpenAI(
             base_url=config.base_url,
             api_key=self._key or "none",
             timeout=config.request_timeout_s,
             max_retries=config.max_retries,
-        )
+        ).chat.completions
         self._sending = asyncio.Semaphore(config.concurrency)
         self._decoding = asyncio.Semaphore(min(os.cpu_count() or 1, _MAX_DECODERS))
         self._has_answered = False
@@ -103,7 +103,7 @@ class ApiPolicy(BasePolicy):
                 }
                 sent |= {"model": self.config.model, "messages": messages, dialect.length_key: max_tokens}
                 try:
-                    response = await self._client.chat.completions.create(**sent)
+                    response = await self._completions.create(**sent)
                 except json.JSONDecodeError:
                     return None
                 except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
@@ -129,8 +129,9 @@ class ApiPolicy(BasePolicy):
 
     def _described(self, error: Exception) -> str:
         """Some servers quote the key that they reject."""
-        problem = str(error).replace(self._key, "***") if self._key else str(error)
-        return f"{self.config.model} at {self.config.base_url}: {problem[:500].rstrip('.')}"
+        problem = f"{error.status_code} {_message(error)}" if isinstance(error, openai.APIStatusError) else str(error)
+        problem = problem.replace(self._key, "***") if self._key else problem
+        return f"{self.config.model} at {self.config.base_url}: {problem[:500]!r}"
 
 
 def _problem(choice: Any, *, free_text: bool) -> str | None:

@@ -7,7 +7,7 @@ import inspect
 import itertools
 import re
 import typing
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import MISSING, Field, fields
 from pathlib import Path
 from typing import Any
@@ -29,8 +29,15 @@ _HINTS = {
 }
 
 
-def parse(command: str, classes: Sequence[type], argv: Sequence[str], positional: Sequence[str] = ()) -> list[Any]:
-    """One instance of each class. Flags override the file, which overrides the agent settings that a model carries."""
+def parse(
+    command: str,
+    classes: Sequence[type],
+    argv: Sequence[str],
+    positional: Sequence[str] = (),
+    defaults: Callable[[dict[str, Any]], dict[str, Any]] = lambda _: {},
+) -> list[Any]:
+    """One instance of each class. Flags override the file, which overrides what `defaults` derives from both, which
+    overrides the agent settings that a model carries."""
     known = {field.name: (cls, field) for cls in classes for field in fields(cls)}
     parser = argparse.ArgumentParser(command, allow_abbrev=False, argument_default=argparse.SUPPRESS)
     parser.add_argument("--config", metavar="FILE", help="A YAML file with any of these keys, or a shipped recipe.")
@@ -53,6 +60,7 @@ def parse(command: str, classes: Sequence[type], argv: Sequence[str], positional
         f"--{name}" for name, (_, field) in known.items() if field.default is MISSING and name not in values
     ]:
         raise InputError(f"{command} needs {' and '.join(missing)}")
+    values = defaults(values) | values
     if EnvConfig in classes and "model" in values and not values.get("base_url"):
         values = saved_agent(values["model"], values.get("agent")) | values
     return [cls(**{f.name: values[f.name] for f in fields(cls) if f.name in values}) for cls in classes]

@@ -11,6 +11,7 @@ COMMANDS = {
     "compare": ("commands:compare", "set evaluations side by side, with a paired test"),
     "report": ("commands:report", "write a run's report.html again, with more of its frames"),
     "questions": ("commands:questions", "print a question file as it is understood"),
+    "distill": ("distill:main", "have a teacher model write dialogues for SFT"),
     "dialogues": ("commands:dialogues", "write scripted dialogues that teach the reply format"),
     "train_sft": ("train:sft", "fine-tune on dialogues"),
     "train_grpo": ("train:grpo", "optimize the EAGER reward"),

@@ -13,7 +13,7 @@ from ..policy import ModelConfig
 from ..rewards import RewardConfig
 from ..rl.config import GrpoConfig
 from ..sft.config import SftConfig
-from ..sft.dialogues import read_dialogues, replay
+from ..sft.dialogues import dialogue_agent, read_dialogues, replay
 from ..tasks import DataConfig
 from ..training.config import TrainConfig
 from ..training.faults import memory_advice, require_mostly_readable
@@ -32,7 +32,7 @@ _SHOWN = 2
 
 
 def sft(argv: Sequence[str]) -> None:
-    model, config, env = configs = parse("train_sft.py", SFT_CLASSES, argv)
+    model, config, env = configs = parse("train_sft.py", SFT_CLASSES, argv, defaults=dialogue_agent)
     dialogues = read_dialogues(config.data, config.videos)
     questions = [dialogue.question for dialogue in dialogues]
     if not (run := _unfinished_run(configs, questions, [turn.reply for each in dialogues for turn in each.turns])):
@@ -43,8 +43,10 @@ def sft(argv: Sequence[str]) -> None:
 
     from ..sft.trainer import SftTrainer
 
-    trainer = SftTrainer(_learner(model, env, config, with_reference=False), dialogues, config, held_out)
-    trainer.fit(run, shown=list(dict.fromkeys(held_out or questions))[:_SHOWN])
+    # Dialogues hold the observer's reports, so only evaluation needs it at hand.
+    shown = list(dict.fromkeys(held_out if held_out or env.observer else questions))[:_SHOWN]
+    learner = _learner(model, env, config, with_reference=False, plays=bool(shown))
+    SftTrainer(learner, dialogues, config, held_out).fit(run, shown=shown)
 
 
 def grpo(argv: Sequence[str]) -> None:
@@ -57,7 +59,7 @@ def grpo(argv: Sequence[str]) -> None:
 
     from ..rl.trainer import GrpoTrainer
 
-    learner = _learner(model, env, config, with_reference=config.beta > 0)
+    learner = _learner(model, env, config, with_reference=config.beta > 0, plays=True)
     GrpoTrainer(learner, questions, config, rewards, held_out).fit(run)
 
 
@@ -89,7 +91,9 @@ def _eval_questions(config: TrainConfig, data: DataConfig, env: EnvConfig) -> li
     return questions
 
 
-def _learner(model: ModelConfig, env: EnvConfig, config: TrainConfig, *, with_reference: bool) -> "Learner":
+def _learner(
+    model: ModelConfig, env: EnvConfig, config: TrainConfig, *, with_reference: bool, plays: bool
+) -> "Learner":
     from transformers import set_seed
 
     from ..policy.loading import load_model
@@ -100,4 +104,6 @@ def _learner(model: ModelConfig, env: EnvConfig, config: TrainConfig, *, with_re
     set_seed(config.seed)  # A LoRA starts from the same values on every rank.
     model = replace(model, model=_absolute(model.model))  # A LoRA must find its base from any working directory.
     with memory_advice("loading the model", "its size, or set beta to 0, which keeps no reference"):
-        return Learner(*load_model(model), model, env, config, with_reference=with_reference)
+        learner = Learner(*load_model(model), model, env, config, with_reference=with_reference)
+        _ = plays and learner.policy.observer  # Loaded now, as ZeRO-3 would shard a model that is built later.
+    return learner

@@ -1,9 +1,31 @@
-"""SFT's settings."""
+"""The settings of distillation and of SFT."""
 
 from dataclasses import dataclass
 
-from ..env.errors import require_at_least
+from ..env.errors import InputError, require_at_least
+from ..policy import SamplingConfig
 from ..training.config import TrainConfig
+
+
+@dataclass(frozen=True, kw_only=True)
+class DistillConfig:
+    output_dir: str
+    """Receives dialogues.jsonl. A run that it holds is continued."""
+    tries: int = 4
+    """Most episodes for a question. A question gives at most one dialogue."""
+    min_look_share: float = 0.45
+    """Least share of the dialogues that look further before they answer."""
+
+    def __post_init__(self) -> None:
+        require_at_least(self, 1, "tries")
+        if not 0 <= self.min_look_share <= 1:
+            raise InputError(f"min_look_share must be from 0 to 1, got {self.min_look_share}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TeacherSampling(SamplingConfig):
+    temperature: float = 0.7
+    """0 is greedy, and makes one try a question."""
 
 
 @dataclass(frozen=True, kw_only=True)

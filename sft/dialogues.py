@@ -4,12 +4,13 @@ import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from ..env import Answer, EnvConfig, InputError, Invalid, Observation, Question, TokenCost, VideoEnv
-from ..policy.checkpoint import require_version
+from ..policy.checkpoint import require_version, saved_agent
 from ..tasks import question_from_record, question_record, read_json_lines
 
 FORMAT_VERSION = 1
@@ -41,7 +42,7 @@ class Replay:
     """The question with the last summary and no frames."""
 
 
-_TURNS = TypeAdapter(tuple[DialogueTurn, ...])
+TURNS = TypeAdapter(tuple[DialogueTurn, ...])
 
 
 def write_dialogues(path: str | Path, dialogues: Iterable[Dialogue]) -> None:
@@ -50,7 +51,7 @@ def write_dialogues(path: str | Path, dialogues: Iterable[Dialogue]) -> None:
         for dialogue in dialogues:
             question, video = question_record(dialogue.question), Path(dialogue.question.video_path)
             question["video_path"] = str(video.relative_to(folder) if video.is_relative_to(folder) else video)
-            turns = _TURNS.dump_python(dialogue.turns, mode="json", exclude_defaults=True)
+            turns = TURNS.dump_python(dialogue.turns, mode="json", exclude_defaults=True)
             print(json.dumps({"format_version": FORMAT_VERSION, "question": question, "turns": turns}), file=file)
 
 
@@ -63,12 +64,18 @@ def read_dialogues(path: str | Path, videos: str | Path | None = None) -> list[D
         require_version(record.get("format_version"), FORMAT_VERSION, source)
         try:
             question = question_from_record(record["question"], Path(videos or Path(path).parent))
-            dialogues.append(Dialogue(question, _TURNS.validate_python(record["turns"]), source))
+            dialogues.append(Dialogue(question, TURNS.validate_python(record["turns"]), source))
         except (InputError, ValidationError) as error:
             raise InputError(f"{source}: {error}") from error
     if not dialogues:
         raise InputError(f"{path} holds no dialogues; make some with `foveate distill`")
     return dialogues
+
+
+def dialogue_agent(settings: dict[str, Any]) -> dict[str, Any]:
+    """The agent settings that lie beside the dialogue file which `settings` name, if any."""
+    folder = Path(settings["data"]).absolute().parent
+    return saved_agent(str(folder), settings.get("agent")) if folder.is_dir() else {}
 
 
 def replay(dialogue: Dialogue, config: EnvConfig, cost: TokenCost | None = None) -> Replay:
@@ -109,5 +116,5 @@ def _same_times(a: Sequence[float], b: Sequence[float]) -> bool:
 def _mismatch(dialogue: Dialogue, what: str) -> InputError:
     return InputError(
         f"{dialogue.source} does not replay: {what}. Train with the agent settings and the video that it was written "
-        "with; `foveate distill` leaves its settings in agent.yaml, for --config"
+        "with; `foveate distill` leaves them in foveate.json, which must stay beside the dialogues"
     )

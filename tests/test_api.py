@@ -77,10 +77,10 @@ def test_time_outs(questions):
 @pytest.mark.parametrize(
     ("reply", "remedy"),
     [
-        (fails(401, "Incorrect API key: sk-first"), "OPENAI_API_KEY"),
+        (fails(401, "Incorrect API key: sk-first"), "401 Incorrect API key.*OPENAI_API_KEY"),
         (fails(403), "OPENAI_API_KEY"),
         (fails(404, "The model `m` does not exist"), "model's name"),
-        ((400, {"detail": "Server is pinned to 'x'; requested 'm'."}), "model's name"),
+        ((400, {"detail": "Server is pinned to 'x'; requested 'm'."}), "pinned to.*model's name"),
         (fails(429, code="insufficient_quota"), "credit"),
     ],
 )

@@ -1,0 +1,37 @@
+"""`foveate distill`: a teacher model writes the dialogues for SFT."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ..env import EnvConfig, InputError, VideoEnv
+from ..policy import ModelConfig
+from ..sft.config import DistillConfig, TeacherSampling
+from ..sft.distill import distill
+from ..tasks import DataConfig
+from .arguments import parse
+from .commands import labelled_questions
+
+
+def main(argv: Sequence[str]) -> None:
+    classes = [ModelConfig, DataConfig, DistillConfig, EnvConfig, TeacherSampling]
+    model, data, config, env, sampling = parse("foveate distill", classes, argv)
+    VideoEnv(questions := labelled_questions(data), env)
+    if not (results := distill(model, env, sampling, config, questions)):
+        return
+    print(_synopsis(results, Path(config.output_dir)))
+    if not results["dialogues"]:
+        floor = "no right dialogue looks before it answers; use a stronger teacher, or --min_look_share 0"
+        raise InputError(floor if results["dropped_for_floor"] else "no try was good; see `tries` above")
+
+
+def _synopsis(results: dict[str, Any], folder: Path) -> str:
+    lines = {
+        "yield": f"{results['dialogues']} dialogues from {results['questions']} questions ({results['yield']:.1%})",
+        "look": f"{results['look_share']:.1%} look first; the floor dropped {results['dropped_for_floor']} that do not",
+        **{name: ", ".join(f"{n:,} {key}" for key, n in results[name].items()) for name in ("tries", "tokens")},
+        "dialogues": str(folder / "dialogues.jsonl"),
+    }
+    if results["errors"]:
+        lines["errors"] = f"{results['errors']}, described in attempts.jsonl; the same command retries them"
+    return "\n".join(f"{name:<11}{text}" for name, text in lines.items())

@@ -1,0 +1,54 @@
+"""Every reply is written down as it arrives, so that an interrupted episode is played again for nothing."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+from ..evaluation.journal import FORMAT_VERSION, json_lines, read_records
+from ..policy import Completion, Request
+from ..policy.episode import Episode, Result
+
+
+class Replies:
+    def __init__(self, path: Path, lock: AbstractContextManager[Any], models: object) -> None:
+        """`lock` guards the file among ranks. A stored reply is used only for the same `models` and request."""
+        self.path, self.lock, self.models = path, lock, json.dumps(models, sort_keys=True)
+        with lock:
+            self._stored = {record["request"]: record["completion"] for record in read_records(path)}
+            if path.exists():
+                self._append("\n")  # An interruption may have left a line open.
+
+    def around(self, episode: Episode) -> Episode:
+        """The same episode, which asks only for the replies that are not stored."""
+        try:
+            requests = next(episode)
+            while True:
+                keys = [self._key(request) for request in requests]
+                found: dict[str, Result] = {key: Completion(**self._stored[key]) for key in keys if key in self._stored}
+                if new := {key: request for key, request in zip(keys, requests) if key not in found}:
+                    results = yield list(new.values())
+                    self._store(list(new), results)
+                    found.update(zip(new, results))
+                requests = episode.send([found[key] for key in keys])
+        except StopIteration as end:
+            return end.value
+
+    def _key(self, request: Request) -> str:
+        """A request's repr has its prompt, its frames' files and times, its sampling and its place in the episode."""
+        return hashlib.blake2b(ascii((self.models, request)).encode(), digest_size=16).hexdigest()
+
+    def _store(self, keys: Sequence[str], results: Sequence[Result]) -> None:
+        fields = ("text", "prompt_tokens", "reply_tokens")
+        records = [
+            {"format_version": FORMAT_VERSION, "request": key, "completion": {f: getattr(result, f) for f in fields}}
+            for key, result in zip(keys, results)
+            if isinstance(result, Completion)
+        ]
+        self._append(json_lines(records))
+
+    def _append(self, text: str) -> None:
+        with self.lock, self.path.open("a", encoding="utf-8") as file:
+            file.write(text)

@@ -43,7 +43,10 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_POST(self):
-        server, body = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        sent = self.rfile.read(length := int(self.headers["Content-Length"]))
+        if len(sent) < length:  # The request was cancelled.
+            return
+        server, body = self.server, json.loads(sent)
         with server.lock:
             server.bodies.append(body)
             server.keys.add(self.headers["Authorization"].removeprefix("Bearer "))

@@ -39,11 +39,15 @@ SLOW_CASES = {
 }
 
 
-def launch_line(name, ranks=2):
-    """The command and the environment that start a script on `ranks` CPU ranks."""
+def free_port():
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
+        return free.getsockname()[1]
+
+
+def launch_line(name, ranks=2):
+    """The command and the environment that start a script on `ranks` CPU ranks."""
+    port = free_port()
     file = Path(foveate.configs.__file__).parent / "accelerate" / f"{name}.yaml"
     flags = f"--config_file {file} --num_processes {ranks} --main_process_ip 127.0.0.1 --main_process_port {port}"
     env = {"OMP_NUM_THREADS": "1"}
@@ -94,7 +98,7 @@ def cases(tmp_path_factory, questions, qwen, smolvlm):
 
 def tensors(run):
     """The final model's, and the masters and moments of the last checkpoint."""
-    last = max(run.glob("checkpoint-*"))
+    last = max(run.glob("checkpoint-*"), key=lambda path: int(path.name.partition("-")[2]))
     files = [*run.glob("*.safetensors"), *last.glob("state/*.safetensors")]
     return {f"{path.name}:{key}": value for path in files for key, value in load_file(path).items()}
 

@@ -82,6 +82,10 @@ class FrameEncoder:
                 found[frame] = self._keep(frame, features.clone())  # A view would keep the whole batch alive.
         return [found[frame] for frame in frames]
 
+    def clear(self) -> None:
+        self._cache.clear()
+        self.bytes = 0
+
     def _keep(self, frame: Frame, features: torch.Tensor) -> torch.Tensor:
         self._cache[frame] = features
         self.bytes += features.nbytes + _ENTRY_BYTES

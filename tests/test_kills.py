@@ -1,6 +1,5 @@
 """Real signals, sent to real training processes. They are forked from one that has done the imports."""
 
-import json
 import multiprocessing
 import os
 import random
@@ -9,8 +8,9 @@ import time
 
 import pytest
 import torch
+from foveate.evaluation.journal import read_records
 from foveate.scripts.cli import main
-from test_ranks import free_port, tensors
+from test_ranks import assert_same_run, free_port, tensors
 from test_training import logged
 
 FORKS = multiprocessing.get_context("forkserver")
@@ -35,7 +35,7 @@ class Job:
         group = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "WORLD_SIZE": str(self.count)}
         envs = [self.env | group | {"RANK": str(n), "LOCAL_RANK": str(n)} for n in range(self.count)]
         self.ranks = [FORKS.Process(target=rank_main, args=(self.argv, env if self.count > 1 else {})) for env in envs]
-        self.launches = self.count_launches()
+        self.claimed_before = self.claimed_at()
         for rank in self.ranks:
             rank.start()
         return self
@@ -55,8 +55,16 @@ class Job:
             assert all(rank.is_alive() for rank in self.ranks)
             time.sleep(0.002)
 
-    def count_launches(self):
-        return len(json.loads(path.read_text())["launches"]) if (path := self.out / "launches.json").exists() else 0
+    def wait_for_moment(self, step, seconds, files):
+        """Some seconds after `step` is saved, or some files into the next save; at the latest, the end of that save."""
+        draft = self.out / ".draft"
+        self.wait(lambda: self.claimed_at() > self.claimed_before and self.saved() >= step and not draft.exists())
+        end, saved = time.monotonic() + seconds, self.saved()
+        written = lambda: sum(len(names) for *_, names in os.walk(draft))  # noqa: E731
+        self.wait(lambda: (time.monotonic() > end and written() >= files) or self.saved() > saved)
+
+    def claimed_at(self):
+        return path.stat().st_mtime_ns if (path := self.out / "launches.json").exists() else 0
 
     def saved(self):
         return max((int(path.name.partition("-")[2]) for path in self.out.glob("checkpoint-*")), default=0)
@@ -81,19 +89,17 @@ def assert_identical(found, expected):
 )
 def test_sigkill_at_random_moments_changes_nothing(launch, kills, tuned, data, tmp_path):
     flags, rng, torn = f"--max_steps {kills + 3} --save_steps 1 --trajectory_steps 2", random.Random(0), 0
+    unbroken = Job(launch, tuned, data, tmp_path / "unbroken", flags).finish()
+    step_s = 1 / read_records(unbroken / "metrics.jsonl")[-1]["train_steps_per_second"]
     job = Job(launch, tuned, data, tmp_path / "killed", flags)
     for number in range(kills):
         with job:
-            job.wait(lambda: job.count_launches() > job.launches)
-            if number % 2:  # Within a save, or just after it; and never so late that the run could end.
-                job.wait(lambda: (job.out / ".draft/model.safetensors").exists())
-            end, saved = time.monotonic() + rng.uniform(0, 0.1 if number % 2 else 3), job.saved()
-            job.wait(lambda: time.monotonic() > end or job.saved() > saved)  # noqa: B023
+            job.wait_for_moment(number, *((0, rng.randint(1, 30)) if number % 2 else (rng.uniform(0, step_s), 0)))
         assert job.exit_codes() <= {-signal.SIGKILL, 1}
         torn += (job.out / ".draft").exists()
     print(f"{kills} kills, {torn} within a save, the last after step {job.saved()}")
     assert torn and job.saved()
-    assert_identical(job.finish(), Job(launch, tuned, data, tmp_path / "unbroken", flags).finish())
+    assert_identical(job.finish(), unbroken)
 
 
 @pytest.mark.parametrize("launch", ["alone", pytest.param("zero2", marks=pytest.mark.slow)])
@@ -104,4 +110,4 @@ def test_sigterm_on_one_rank_saves_at_the_end_of_the_batch(launch, tuned, data, 
         job.ranks[-1].terminate()
         assert job.exit_codes() == {143}
     assert job.saved() in (2, 4, 6) and not (job.out / "adapter_config.json").exists()
-    assert_identical(job.finish(), Job(launch, tuned, data, tmp_path / "unbroken", flags).finish())
+    assert_same_run(job.finish(), Job(launch, tuned, data, tmp_path / "unbroken", flags).finish())

@@ -19,7 +19,7 @@ def save_model(learner: Learner, folder: Path) -> None:
     state = learner.state_dict()
 
     def write() -> None:
-        learner.model.save_pretrained(folder, state_dict=state)
+        learner.model.save_pretrained(str(folder), state_dict=state)
         learner.processor.save_pretrained(folder)
         save_agent(learner.policy.env_config, folder)
 

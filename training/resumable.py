@@ -9,6 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from torch.optim.lr_scheduler import LambdaLR
 from transformers import TrainerCallback, TrainerControl, TrainerState
 from transformers.trainer import TRAINER_STATE_NAME
 from transformers.trainer_utils import SaveStrategy
@@ -56,7 +57,7 @@ class ResumableTrainer(PackedTrainer):
                         self._say(f"Stopped by SIGTERM, and saved {checkpoint}. The same command goes on from there.")
                         sys.exit(128 + signal.SIGTERM)
                     self.keep_episodes(self.play(shown) if shown else [], self.state.global_step)
-                on_first_rank(lambda: (write_report(run.folder), run.publish(checkpoint)))
+                on_first_rank(lambda: self._finish(checkpoint))
         finally:
             run.lock.release()
             if self.wandb:
@@ -70,6 +71,12 @@ class ResumableTrainer(PackedTrainer):
             self._say(f"Going on from {checkpoint}")
             self.watch.failed = set(read_record(checkpoint / MANIFEST)["skipped_videos"])
         self.train(resume_from_checkpoint=checkpoint and str(checkpoint / STATE))
+
+    def _finish(self, checkpoint: Path) -> None:
+        try:
+            write_report(self.run.folder)
+        finally:  # Last, because it marks the run as finished.
+            self.run.publish(checkpoint)
 
     def _is_last(self, checkpoint: Path) -> bool:
         step = read_record(checkpoint / MANIFEST)["step"]
@@ -87,6 +94,8 @@ class ResumableTrainer(PackedTrainer):
     def _save_checkpoint(self, *_: Any, **__: Any) -> None:
         run, step = self.run, self.state.global_step
         facts = {"updates": self.masters.updates, "skipped_videos": sorted(self.watch.failed)}
+        # An embedding's last bit depends on the batch that it was encoded in, and a resumed run has no cache.
+        self.learner.policy.encoder.clear()
         try:
             save_model(self.learner, run.draft)
             save_masters(self.masters, run.draft)
@@ -100,11 +109,11 @@ class ResumableTrainer(PackedTrainer):
             ) from error
 
     def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
-        assert checkpoint and self.lr_scheduler
+        assert checkpoint and self.optimizer and isinstance(self.lr_scheduler, LambdaLR)
         load_masters(self.masters, Path(checkpoint).parent)
         self.state.compute_steps(self.args, self.state.max_steps)  # This launch's intervals, not the checkpoint's.
         self.lr_scheduler.last_epoch = self.state.global_step - 1
-        self.optimizer.step()  # pyright: ignore[reportOptionalMemberAccess]
+        self.optimizer.step()  # It has no weights; the scheduler warns unless it has stepped.
         self.lr_scheduler.step()
 
     def _load_from_checkpoint(self, *_: Any, **__: Any) -> None:

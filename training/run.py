@@ -26,7 +26,7 @@ STATE = "state"
 _MAY_CHANGE = {
     *("output_dir", "use_cpu", "compile", "gpu_memory_gb", "batch_size", "micro_batch_tokens"),
     *("gradient_checkpointing", "logging_steps", "save_steps", "save_total_limit", "eval_steps", "trajectory_steps"),
-    *("report_to", "run_name"),
+    *("report_to", "run_name", "observer_base_url", "concurrency", "request_timeout_s", "max_retries"),
 }
 """Settings that leave the updates as they are."""
 _MODEL_CONFIGS = ("config.json", "adapter_config.json")

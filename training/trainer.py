@@ -189,7 +189,7 @@ class PackedTrainer(Trainer):
 
     def evaluate(self, *_: Any, **__: Any) -> dict[str, float]:
         figures = summarize(self.play(self.eval_questions))
-        metrics = {f"eval_{name}": value for name, value in figures.items() if isinstance(value, int | float)}
+        metrics: dict[str, Any] = {f"eval_{key}": n for key, n in figures.items() if isinstance(n, int | float)}
         self.log(metrics)
         self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return metrics

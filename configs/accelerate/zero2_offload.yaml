@@ -1,4 +1,4 @@
-# ZeRO-2 with the optimizer in host memory, of which it takes 16 bytes for each trained weight.
+# ZeRO-2 with the optimizer in host memory, of which it takes about 18 bytes for each trained weight.
 compute_environment: LOCAL_MACHINE
 distributed_type: DEEPSPEED
 num_machines: 1

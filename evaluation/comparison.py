@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..env import InputError
-from .journal import Record, read_records
+from .journal import Record, read_record, read_records
 from .records import summarize
 from .significance import mcnemar_p, wilson_interval
 
@@ -39,8 +39,9 @@ def compare(folders: Sequence[str | Path]) -> list[Record]:
 
 def _read_run(folder: Path) -> dict[tuple[str, ...], Record]:
     """By the question's id and text, as two files may use one id for different questions."""
-    records = read_records(folder / "trajectories.jsonl")
-    if not (records and (folder / "results.json").exists()):
+    records, results = read_records(folder / "trajectories.jsonl"), folder / "results.json"
+    # While errors are retried, the old results are still there and their records are not.
+    if not (records and results.exists() and read_record(results).get("questions") == len(records)):
         raise InputError(f"{folder} holds no finished evaluation; give an output_dir of `foveate eval`, or finish it")
     return {
         (question["id"], question["question"]): record

@@ -129,8 +129,8 @@ def read_records(path: Path) -> list[Record]:
     """A JSON lines file of ours, which may not exist yet. A line that an interruption cut short was never written."""
     records = []
     for line in path.read_bytes().splitlines() if path.exists() else []:
-        with suppress(ValueError):
-            records.append(json.loads(line))
+        with suppress(ValueError, TypeError):
+            records.append(dict(json.loads(line)))
     for record in records:
         require_version(record.get("format_version", FORMAT_VERSION), FORMAT_VERSION, path)
     return records

@@ -25,8 +25,8 @@ def write_report(folder: str | Path, thumbnail_seconds: float = 10, max_thumbnai
     folder = Path(folder)
     results, run = (read_record(p) if p.exists() else {} for p in (folder / "results.json", folder / CONFIG_FILE))
     records, metrics = read_records(folder / "trajectories.jsonl"), read_records(folder / "metrics.jsonl")
-    if not (records or (folder / "metrics.jsonl").exists()):
-        raise InputError(f"{folder} has no trajectories.jsonl or metrics.jsonl; give the output_dir of a run")
+    if not (records or (folder / "metrics.jsonl").exists()) or not all("correct" in record for record in records):
+        raise InputError(f"{folder} has no trajectories.jsonl or metrics.jsonl of ours; give the output_dir of a run")
     config = run.get("config", {})
     records.sort(key=lambda record: -record.get("step", 0))
     episodes = [record | {"status": status(record)} for record in records[:: len(records) // (_MAX_EPISODES + 1) + 1]]

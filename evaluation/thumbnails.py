@@ -15,7 +15,7 @@ from ..env import Video, VideoError
 from ..env.video import Decoder
 from .journal import Record
 
-MAX_THUMBNAILS = 3000
+MAX_THUMBNAILS = 2000
 _PER_TURN = 12
 _BOX = (192, 144)
 

@@ -89,8 +89,11 @@ def _read_config(name: str) -> dict[str, Any]:
         if path.stat().st_size > _MAX_CONFIG_BYTES:
             raise InputError(f"{name} is over 1 MiB, too large for a config; give a YAML file of settings")
         root = yaml.compose(path.read_bytes(), yaml.BaseLoader)
-    except (OSError, yaml.YAMLError) as error:
+    except OSError as error:
         raise InputError(f"cannot read config {name}: {error}") from error
+    except yaml.YAMLError as error:
+        remedy = "Write only lines of `key: value`, with a plain space after the colon, not a no-break one."
+        raise InputError(f"cannot read config {name}: {error}\n{remedy}") from error
     if not isinstance(root, yaml.MappingNode):
         raise InputError(f"{name} must hold lines of `key: value`")
     # Values stay text until their field's type reads them: YAML would take 1e-6 for text, and 007 for a number.

@@ -49,7 +49,7 @@ class Report:
     thumbnail_seconds: float = 600
     """Most time to spend on decoding thumbnails."""
     max_thumbnails: int = MAX_THUMBNAILS
-    """Most frames in the page, at up to about 5 kB each."""
+    """Most frames in the page, at about 6 kB each."""
 
     def __post_init__(self) -> None:
         require_at_least(self, 0, "thumbnail_seconds", "max_thumbnails")

@@ -64,6 +64,12 @@ class Scene:
     def write(self, path: Path) -> Question:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_video(path, map(self.picture, range(SECONDS)), fps=1, gop=12, preset="ultrafast")
-        letter = "ABCD"[list(COLOURS).index(self.colour)]
-        video = str(path.absolute())
-        return Question(id=path.stem, video_path=video, question=QUESTION, options=tuple(COLOURS), answer=letter)
+        return Question(
+            id=path.stem,
+            video_path=str(path.absolute()),
+            question=QUESTION,
+            options=tuple(COLOURS),
+            answer="ABCD"[list(COLOURS).index(self.colour)],
+            categories=(("side", self.side),),
+            evidence=((float(self.flash_s), self.flash_s + 1.0),),
+        )

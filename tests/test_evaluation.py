@@ -256,7 +256,8 @@ def test_compare_pairs_the_questions_that_runs_share(questions, tmp_path, capsys
     assert "+72.7 |" in printed and "0.021 |" in printed and "Left out: 1 questions" in printed
 
     evaluate(replying(*"ABCA"), [replace(q, question="Another?") for q in questions], tmp_path / "c")
-    for other, message in (("c", "share no question"), ("absent", "no finished evaluation")):
+    (tmp_path / "b/trajectories.jsonl").write_text(json.dumps(records(tmp_path / "b")[0]))
+    for other, message in (("c", "share no question"), ("absent", "no finished"), ("b", "no finished")):
         with pytest.raises(InputError, match=message):
             compare([tmp_path / "a", tmp_path / other])
 

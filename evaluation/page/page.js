@@ -34,7 +34,8 @@ function settings({ config, results }) {
 function report(data) {
   const { config, episodes, metrics, recorded, results } = data;
   const single = recorded === 1 && !metrics.length;
-  const about = [config.model, config.agent, config.data].filter(Boolean).join(" \u00b7 ");
+  const about = [config.model, config.agent, config.data].filter(Boolean)
+    .map((path) => path.split(/[\\/]/).slice(-2).join("/")).join(" \u00b7 ");
   return [
     box("header", box("h1", data.name), box("p.dim", about)),
     !results && !metrics.length && recorded > 0 && box("p.notice", "This run has not finished."),

@@ -18,14 +18,16 @@ from .journal import Record, rank_and_ranks
 SPEED_SETTINGS = ("batch_size", "compile", "gpu_memory_gb", "concurrency", "request_timeout_s", "max_retries")
 """These may change when a run continues."""
 _PACKAGES = ("foveate", "torch", "transformers", "peft", "llguidance", "av", "pillow")
-_PATHS = ("model", "data", "videos", "answers_file", "subtitle_dir")
+_PATHS = ("model", "observer", "data", "videos", "answers_file", "subtitle_dir")
 _BLOCKS, _BLOCK_BYTES = 256, 4096
 
 
 def settings_of(*configs: Any) -> Record:
     """The dataclasses' keys as one flat config, with local paths that hold in any working directory."""
     settings = {key: value for config in configs if config is not None for key, value in asdict(config).items()}
-    paths = {key: os.path.abspath(path) for key in _PATHS if (path := settings.get(key)) and os.path.exists(path)}
+    served = {"model": settings.get("base_url"), "observer": settings.get("observer_base_url")}
+    local = [key for key in _PATHS if not served.get(key)]
+    paths = {key: os.path.abspath(path) for key in local if (path := settings.get(key)) and os.path.exists(path)}
     return settings | paths
 
 
@@ -36,6 +38,7 @@ def fingerprints(settings: Record, questions: Sequence[Question]) -> Record:
         "questions": len(questions),
         "questions_hash": _hash(sorted(json.dumps(vars(question), default=repr).encode() for question in questions)),
         "weights_hash": None if settings.get("base_url") else _weights(settings.get("model", "")),
+        "observer_hash": None if settings.get("observer_base_url") else _weights(settings.get("observer") or ""),
         "code_hash": _code_hash(),
         **{f"{name}_version": _version(name) for name in packages},
     }

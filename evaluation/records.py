@@ -16,6 +16,7 @@ def trajectory_record(trajectory: Trajectory) -> dict[str, Any]:
     turns = [
         {
             "frame_times_s": turn.frame_times_s,
+            "frame_regions": list(turn.frame_regions) if any(turn.frame_regions) else None,
             "observer_replies": list(turn.observer_replies),
             "reply": turn.completion.text,
             "outcome": turn.outcome,

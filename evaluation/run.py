@@ -87,7 +87,8 @@ def require_continuable(
     settings = settings_of(*configs)
     _require_ours(Path(output_dir))
     # A hub model's commit is known only once it is downloaded.
-    require_same_config(output_dir, settings | fingerprints(settings, questions), [*SPEED_SETTINGS, "weights_hash"])
+    ignore = [*SPEED_SETTINGS, "weights_hash", "observer_hash"]
+    require_same_config(output_dir, settings | fingerprints(settings, questions), ignore)
 
 
 def _require_ours(folder: Path) -> None:

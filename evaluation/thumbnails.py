@@ -2,6 +2,7 @@
 
 import base64
 import io
+import itertools
 import os
 import time
 from collections.abc import Sequence
@@ -11,7 +12,8 @@ from functools import partial
 import numpy as np
 from PIL import Image
 
-from ..env import Video, VideoError
+from ..env import Frame, Video, VideoError
+from ..env.observation import read_frames
 from ..env.video import Decoder
 from .journal import Record
 
@@ -19,43 +21,41 @@ MAX_THUMBNAILS = 2000
 _PER_TURN = 12
 _BOX = (192, 144)
 
-Thumbnail = tuple[float, str]
-"""A time in seconds, and a JPEG in base64."""
+Thumbnail = tuple[int, str]
+"""A frame's index in its turn, and a JPEG in base64."""
 
 
 def thumbnails(
     records: Sequence[Record], decoder: Decoder, seconds: float, limit: int
 ) -> list[list[list[Thumbnail]] | None]:
     """For each record, each turn's thumbnails; None for those that came too late in `records`, or lack their video."""
-    wanted, total = [], 0
-    for record in records:
-        times = [_spread(turn["frame_times_s"]) for turn in record["turns"]]
-        if (total := total + sum(map(len, times))) > limit:
-            break
-        wanted.append((record["question"]["video_path"], times))
+    totals = itertools.accumulate(sum(len(_spread(turn)) for turn in record["turns"]) for record in records)
+    wanted = [record for record, _ in zip(records, itertools.takewhile(lambda total: total <= limit, totals))]
     threads = min(os.cpu_count() or 1, 16)
     read = partial(_read, decoder=decoder, deadline=time.monotonic() + seconds, threads=1 if wanted[1:] else threads)
     with ThreadPoolExecutor(threads) as pool:
-        found = list(pool.map(lambda episode: read(*episode), wanted))
-    return found + [None] * (len(records) - len(found))
+        return [*pool.map(read, wanted), *[None] * (len(records) - len(wanted))]
 
 
-def _spread(times: list[float]) -> list[float]:
-    return [times[index] for index in np.linspace(0, len(times) - 1, min(len(times), _PER_TURN)).round().astype(int)]
+def _spread(turn: Record) -> list[int]:
+    count = len(turn["frame_times_s"])
+    return np.linspace(0, count - 1, min(count, _PER_TURN)).round().astype(int).tolist()
 
 
-def _read(
-    path: str, times: list[list[float]], decoder: Decoder, deadline: float, threads: int
-) -> list[list[Thumbnail]] | None:
-    distinct = sorted({time_s for turn in times for time_s in turn})
-    if not distinct or time.monotonic() >= deadline:
+def _read(record: Record, decoder: Decoder, deadline: float, threads: int) -> list[list[Thumbnail]] | None:
+    if not record["frames"] or time.monotonic() >= deadline:
         return None
     try:
-        images = Video(path, decoder, threads=threads).frames_at(distinct)
+        video = Video(record["question"]["video_path"], decoder, threads=threads)
+        return [_read_turn(video, turn) for turn in record["turns"]]
     except VideoError:
         return None
-    encoded = dict(zip(distinct, map(_jpeg, images)))
-    return [[(time_s, encoded[time_s]) for time_s in turn] for turn in times]
+
+
+def _read_turn(video: Video, turn: Record) -> list[Thumbnail]:
+    indices, regions = _spread(turn), turn["frame_regions"]
+    frames = [Frame(video, turn["frame_times_s"][index], regions and regions[index]) for index in indices]
+    return list(zip(indices, map(_jpeg, read_frames(frames)))) if frames else []
 
 
 def _jpeg(pixels: np.ndarray) -> str:

@@ -51,6 +51,8 @@ class Completion:
 class Turn:
     frame_times_s: list[float]
     """The frames in this turn's prompt, or those that the observer reported on."""
+    frame_regions: Sequence[tuple[int, int, int, int] | None] = ()
+    """For each of them, the box that it was cropped to, if any."""
     observer_replies: tuple[str, ...] = ()
     """What the observer wrote for this turn's prompt: a report on each look, then the subject table."""
     completion: Completion
@@ -124,12 +126,13 @@ def play(env: VideoEnv, episode: int, sampling: SamplingConfig, step: int, probe
         while not done:
             [completion] = yield from models.ask([observation])
             times, trajectory.frames = [frame.time_s for frame in env.state.shown], len(env.state.seen)
+            regions = [frame.region for frame in env.state.shown]
             (observation, _, done, _, info), following = yield from models.observed(env.stepping(completion.text))
             action = info["action"]
             valid = not isinstance(action, Invalid)
             outcome = "answer" if isinstance(action, Answer) else action.tool if valid else action.reason
             turn = partial(Turn, frame_times_s=times, observer_replies=reports, completion=completion)
-            trajectory.turns.append(turn(outcome=outcome, valid=valid, memory=env.notes))
+            trajectory.turns.append(turn(frame_regions=regions, outcome=outcome, valid=valid, memory=env.notes))
             trajectory.answer, reports = action.text if isinstance(action, Answer) else None, following
         if models.probe and (remembered := env.memory_observation()):
             [probed] = yield from models.ask([replace(remembered, max_new_tokens=0)])

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..env import EnvConfig, InputError, Question
-from ..evaluation import evaluate
+from ..evaluation import evaluate, write_report
 from ..policy import ModelConfig, load_policy, saved_agent
 from ..sft.dialogues import Dialogue, replay, write_dialogues
 from ..sft.teacher import teach
@@ -115,6 +115,7 @@ def compare(out: Path, test: list[Question]) -> None:
         env = EnvConfig(**saved_agent(str(out / stage), agent))
         policy = load_policy(ModelConfig(model=str(out / stage), use_cpu=True), env)
         results[name] = evaluate(policy, questions, out / "eval" / name)
+    write_report(out / "eval" / "grpo")  # With time for every episode's frames.
     (out / "results.json").write_text(json.dumps(results, indent=2) + "\n")
     print(f"\n{'':<20}{'accuracy':>9}{'frames':>8}{'turns':>7}")
     for name, result in results.items():

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 from foveate.env import EnvConfig, InputError, VideoError
-from foveate.env.protocol import answer_reply, select_reply
+from foveate.env.protocol import answer_reply, call_reply, select_reply
 from foveate.evaluation import evaluate, write_report
 from foveate.evaluation.journal import json_lines, read_records
 from scripted_policy import Scripted
@@ -129,3 +129,18 @@ def test_one_open_question_and_a_run_with_metrics_alone(visit, questions, tmp_pa
     (tmp_path / "metrics.jsonl").write_text(json_lines([{"step": 1, "loss": 2.0}]))
     write_report(tmp_path)
     assert visit(tmp_path).inner_text(".curve p") == "loss 2 at step 1"
+
+
+def test_crops_calls_and_the_observers_reports_are_shown(visit, questions, tmp_path):
+    def reply(request):
+        if request.for_observer:
+            return HOSTILE
+        return answer_reply("A") if request.turn else call_reply("crop", {"time_s": 2, "box": [0, 0, 0.5, 0.5]})
+
+    config = EnvConfig(agent="lenswalk", tools=("crop",), observer="eyes")
+    evaluate(Scripted(reply, config), questions[:1], tmp_path)
+    write_report(tmp_path, thumbnail_seconds=600)
+    page = visit(tmp_path)
+    assert page.eval_on_selector(".frames img", "img => [img.naturalWidth, img.naturalHeight]") == [32, 48]
+    text = page.inner_text(".episode")
+    assert all(part in text for part in ("2 s, cropped", f"observer\n{HOSTILE}", '"box": [0, 0, 0.5, 0.5]'))

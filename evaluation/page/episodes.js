@@ -41,12 +41,13 @@ function replyFields(turn) {
   });
 }
 
-function frames(times, pictures) {
+function frames({ frame_times_s: times, frame_regions: regions }, pictures) {
+  const caption = (index) => clock(times[index]) + (regions?.[index] ? ", cropped" : "");
   if (!pictures?.length) return times.length > 0 && box("small", `Frames at ${times.map(clock).join(", ")}`);
   return box("div.frames",
-    pictures.map(([time, jpeg]) => box("figure",
-      html("img", { src: `data:image/jpeg;base64,${jpeg}`, alt: `Frame at ${clock(time)}` }),
-      box("figcaption.dim", clock(time)))),
+    pictures.map(([index, jpeg]) => box("figure",
+      html("img", { src: `data:image/jpeg;base64,${jpeg}`, alt: `Frame at ${caption(index)}` }),
+      box("figcaption.dim", caption(index)))),
     pictures.length < times.length && box("small", `${pictures.length} of ${times.length} frames`));
 }
 
@@ -59,7 +60,7 @@ function turnView(episode, turn, index) {
         { title: "log p(right option) \u2212 log p(best other), had the policy answered now" },
         `margin ${signed(turn.margin)}`),
       box("small", `${turn.prompt_tokens} + ${turn.reply_tokens} tokens`)),
-    box("div.body", frames(turn.frame_times_s, episode.thumbnails?.[index]),
+    box("div.body", frames(turn, episode.thumbnails?.[index]),
       box("dl", [...turn.observer_replies.map((text) => ["observer", text]), ...replyFields(turn),
         ["memory", remembered ? turn.memory : ""]].map(field))));
 }

@@ -6,7 +6,8 @@ function scores(results) {
     box("section.card.tiles",
       tile("Accuracy", percent(results.accuracy), interval ? `95%: ${interval.map(percent).join(" to ")}` : "answers hidden"),
       official.metric !== "accuracy" && tile(official.metric, percent(official.score), "official score"),
-      official.grounding && tile("Acc@GQA", percent(official.grounding["Acc@GQA"]), `mIoP ${percent(official.grounding.mIoP)}`),
+      official.benchmark === "nextgqa" && official.grounding
+        && tile("Acc@GQA", percent(official.grounding["Acc@GQA"]), `mIoP ${percent(official.grounding.mIoP)}`),
       tile("Questions", short(results.questions), others.join(", ")),
       tile("Errors", String(results.errors), results.errors ? "count against accuracy" : ""),
       ["Frames", "Turns", "Tokens", "Seconds"].map((name) => tile(name, short(results[name.toLowerCase()]), "a question")),

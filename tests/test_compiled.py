@@ -20,7 +20,7 @@ from foveate.training.learner import Learner
 
 @pytest.fixture
 def traced(monkeypatch):
-    """Dynamo and autograd's partitioner run as on a GPU, and `fullgraph` forbids breaks. Only code generation is off."""
+    """Dynamo and autograd's partitioner run as on a GPU, and `fullgraph` forbids breaks. No code is generated."""
     compile = partial(torch.compile, backend="aot_eager")
     monkeypatch.setattr(torch, "compile", lambda function, fullgraph, options: compile(function, fullgraph=fullgraph))
     yield

@@ -7,12 +7,11 @@ from types import SimpleNamespace
 import pytest
 import torch
 import torch.nn.functional as F
-from torch.nn.attention.bias import causal_lower_right
-
 from foveate.policy import ModelConfig, load_policy
 from foveate.policy.attention import FlashSegments
 from foveate.policy.parity import measure_parity
 from foveate.scripts.check import sample_observations
+from torch.nn.attention.bias import causal_lower_right
 
 
 def varlen_attention(q, k, v, query_starts, key_starts, max_q, max_k, causal, scale):

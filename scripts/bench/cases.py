@@ -37,7 +37,7 @@ _SMALL = Shape(
     video_sizes=((224, 224),),
     max_pixels=224 * 224,
 )
-_TINY = replace(_SMALL, model="tiny", questions=1, reply_tokens=(8,), video_sizes=((224, 126),))
+_TINY = replace(_SMALL, model="tiny", questions=1, reply_tokens=(8,), video_sizes=((224, 126),), batch_size=32)
 
 
 def _alone(shape: Shape, questions: int) -> Shape:
@@ -48,9 +48,9 @@ def _alone(shape: Shape, questions: int) -> Shape:
 _ANYWHERE = {
     "count": {name: Case("count", shape) for name, shape in _GRPO_SHAPES.items()},
     "scaling": {
-        "256-questions": Case("evaluate", _alone(_TINY, 256), steps=1),
-        "2560-questions": Case("evaluate", _alone(_TINY, 2560), steps=1),
-        "256-questions-900-s": Case("evaluate", replace(_alone(_TINY, 256), video_s=900), steps=1),
+        "64-questions": Case("evaluate", _alone(_TINY, 64), steps=1),
+        "640-questions": Case("evaluate", _alone(_TINY, 640), steps=1),
+        "64-questions-900-s": Case("evaluate", replace(_alone(_TINY, 64), video_s=900), steps=1),
         "200-steps": Case("grpo", _TINY, steps=200),
     },
 }

@@ -52,6 +52,7 @@ class Shape:
     reply_tokens: tuple[int, ...] = (128,)
     video_sizes: tuple[tuple[int, int], ...] = ((448, 448),)
     video_s: int = 90
+    batch_size: int = ModelConfig.batch_size
     max_pixels: int = 448 * 448
 
     @property
@@ -62,7 +63,7 @@ class Shape:
 class Workload:
     def __init__(self, shape: Shape, folder: Path) -> None:
         self.shape, self.folder = shape, folder
-        self.model_config = ModelConfig(model="random", gpu_memory_gb=shape.memory_gb)
+        self.model_config = ModelConfig(model="random", gpu_memory_gb=shape.memory_gb, batch_size=shape.batch_size)
         self.device, self.dtype = placement(self.model_config)
         self.clips = [make_clip(folder, size, shape.video_s) for size in shape.video_sizes]
 

@@ -4,7 +4,7 @@ import statistics
 import tempfile
 from typing import Any
 
-from ...evaluation import evaluate as run_evaluation
+from ... import evaluation
 from ...policy import SamplingConfig
 from ...policy.local import LocalPolicy
 from ...rewards import RewardConfig
@@ -40,11 +40,15 @@ def evaluate(work: Workload, steps: int) -> dict[str, Any]:
     network, processor = work.model()
     policy = LocalPolicy(network.requires_grad_(False), processor, work.model_config, work.shape.env_config)
     _script(policy, work)
+    sampling = SamplingConfig(constrain=False)  # Actions are scripted on both sides.
     count, seconds, compiled = work.shape.questions, [], []
     for step in range(steps + 1):
         questions, start = work.questions(step * count, count if step else min(count, 16)), now()
         policy.stopwatch.take()
-        run_evaluation(policy, questions, tempfile.mkdtemp(dir=work.folder), SamplingConfig(constrain=False))
+        if count == 1:
+            evaluation.ask(policy, questions[0], sampling)
+        else:
+            evaluation.evaluate(policy, questions, tempfile.mkdtemp(dir=work.folder), sampling)
         seconds.append(now() - start)
         compiled.append(compilations())
     return figures(seconds) | {"recompilations": compiled[-1] - compiled[0], "phases": policy.stopwatch.take()}

@@ -72,8 +72,9 @@ def _unfinished_run(configs: Sequence[Any], questions: Sequence[Question], repli
     if run.finished:
         print(f"The run in {run.folder} is finished already.")
         return None
-    if "wandb" in settings["report_to"] and not find_spec("wandb"):
-        raise InputError("report_to names wandb; run `pip install 'foveate[wandb]'`")
+    for name in set(settings["report_to"]) - {"none"}:
+        if not (name.isidentifier() and find_spec(name)):
+            raise InputError(f"report_to names {name!r}, which is not installed; install it, or name wandb or none")
     require_mostly_readable([question.video_path for question in questions], configs[-1])
     return run
 
@@ -105,5 +106,5 @@ def _learner(
     model = replace(model, model=_absolute(model.model))  # A LoRA must find its base from any working directory.
     with memory_advice("loading the model", "its size, or set beta to 0, which keeps no reference"):
         learner = Learner(*load_model(model), model, env, config, with_reference=with_reference)
-        _ = plays and learner.policy.observer  # Loaded now, as ZeRO-3 would shard a model that is built later.
+        _ = plays and learner.policy.observer  # Loaded now, so that a wrong name fails before any step.
     return learner

@@ -102,7 +102,9 @@ def test_changed_data_or_weights_behind_the_same_path_are_refused(qwen, finished
         run("train_sft", model, file, out, SFT)
 
 
-@pytest.mark.parametrize("damage", ["", "model.safetensors", "checkpoint.json", "state/trainer_state.json"])
+@pytest.mark.parametrize(
+    "damage", ["", "model.safetensors", "checkpoint.json", "state/model.language_model.norm.weight.safetensors"]
+)
 def test_the_run_goes_on_from_the_newest_whole_checkpoint(sft, finished, tmp_path, damage):
     out = shutil.copytree(finished, tmp_path / "out")
     (out / "config.json").unlink()
@@ -304,6 +306,11 @@ def test_wandb_is_off_unless_asked_and_gets_a_table_with_frames(qwen, finished, 
     assert b"train/sampler_gap" in next(offline.glob("*.wandb")).read_bytes()
     assert not any(b"k" * 40 in content for content in contents(out).values())
     assert not (finished / "wandb").exists()
+
+
+def test_a_tracker_that_is_not_installed_is_named(sft, tmp_path):
+    with pytest.raises(SystemExit, match="report_to names 'wandbb'"):
+        sft(tmp_path, "--report_to wandbb")
 
 
 def test_a_job_may_keep_its_log_in_the_folder(tmp_path):

@@ -11,7 +11,6 @@ from typing import Any
 
 from torch.optim.lr_scheduler import LambdaLR
 from transformers import TrainerCallback, TrainerControl, TrainerState
-from transformers.trainer import TRAINER_STATE_NAME
 from transformers.trainer_utils import SaveStrategy
 
 from ..env import InputError, Question
@@ -20,7 +19,7 @@ from ..evaluation.journal import read_record
 from .checkpoints import load_masters, save_masters, save_model
 from .faults import catching_sigterm, disk_advice
 from .ranks import gather, on_first_rank, rank, rank_count
-from .run import MANIFEST, STATE, Run
+from .run import MANIFEST, TRAINER_STATE, Run
 from .tracking import start_wandb
 from .trainer import PackedTrainer
 
@@ -70,7 +69,7 @@ class ResumableTrainer(PackedTrainer):
         if checkpoint:
             self._say(f"Going on from {checkpoint}")
             self.watch.failed = set(read_record(checkpoint / MANIFEST)["skipped_videos"])
-        self.train(resume_from_checkpoint=checkpoint and str(checkpoint / STATE))
+        self.train(resume_from_checkpoint=checkpoint and str(checkpoint))
 
     def _finish(self, checkpoint: Path) -> None:
         try:
@@ -99,7 +98,7 @@ class ResumableTrainer(PackedTrainer):
         try:
             save_model(self.learner, run.draft)
             save_masters(self.masters, run.draft)
-            on_first_rank(lambda: self.state.save_to_json(str(run.draft / STATE / TRAINER_STATE_NAME)))
+            on_first_rank(lambda: self.state.save_to_json(str(run.draft / TRAINER_STATE)))
             on_first_rank(lambda: run.commit(step, facts, self.config.save_total_limit))
         except Exception as error:  # Each library has a class of its own for a full disk.
             shutil.rmtree(run.draft, ignore_errors=True)
@@ -110,7 +109,7 @@ class ResumableTrainer(PackedTrainer):
 
     def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
         assert checkpoint and self.optimizer and isinstance(self.lr_scheduler, LambdaLR)
-        load_masters(self.masters, Path(checkpoint).parent)
+        load_masters(self.masters, Path(checkpoint))
         self.state.compute_steps(self.args, self.state.max_steps)  # This launch's intervals, not the checkpoint's.
         self.lr_scheduler.last_epoch = self.state.global_step - 1
         self.optimizer.step()  # It has no weights; the scheduler warns unless it has stepped.

@@ -21,7 +21,8 @@ from ..evaluation.journal import CONFIG_FILE, read_record, require_same_config, 
 FORMAT_VERSION = 1
 MANIFEST = "checkpoint.json"
 STATE = "state"
-"""The folder in a checkpoint with what only training needs. The files beside it are the model."""
+TRAINER_STATE = "trainer_state.json"
+"""These three are what only training needs. A checkpoint's other files are the model."""
 
 _MAY_CHANGE = {
     *("output_dir", "use_cpu", "compile", "gpu_memory_gb", "batch_size", "micro_batch_tokens"),
@@ -97,7 +98,8 @@ class Run:
 
     def publish(self, checkpoint: Path) -> None:
         """Copy a checkpoint's model into the folder itself. It will not load until its last file is there."""
-        names = [name for name in read_record(checkpoint / MANIFEST)["files"] if not name.startswith(f"{STATE}/")]
+        files = read_record(checkpoint / MANIFEST)["files"]
+        names = [name for name in files if Path(name).parts[0] not in (STATE, TRAINER_STATE)]
         self.draft.mkdir(exist_ok=True)
         for name in sorted(names, key=lambda name: name in _MODEL_CONFIGS):
             flush([copy := Path(shutil.copyfile(checkpoint / name, self.draft / "file"))])

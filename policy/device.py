@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch._dynamo.utils
 import torch._functorch.config
 
 
@@ -37,6 +38,11 @@ def maybe_compiled(function: Callable[..., Any], enabled: bool) -> Callable[...,
     return torch.compile(function, fullgraph=True, options={"triton.mix_order_reduction": False})
 
 
+def compile_seconds() -> float:
+    """What this process has spent compiling. PyTorch keeps the results on disk, so a later run spends less."""
+    return torch._dynamo.utils.calculate_time_spent()["total_wall_time"]
+
+
 def free_bytes(device: torch.device, limit_gb: float | None) -> int:
     """GPU memory that this process can still allocate, less a margin for fragmentation and libraries."""
     total = torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
@@ -52,6 +58,7 @@ class Stopwatch:
         self._on_gpu = device.type == "cuda"
         self._spans: list[tuple[str, Any, Any]] = []
         self._seconds: dict[str, float] = defaultdict(float)
+        self._compiling_s = compile_seconds()
 
     @contextmanager
     def __call__(self, phase: str) -> Iterator[None]:
@@ -62,9 +69,12 @@ class Stopwatch:
             self._settle()
 
     def take(self) -> dict[str, float]:
-        """Return the seconds since the last call."""
+        """Return the seconds since the last call. Those of `compile` are also part of the phases that compiled."""
         self._settle()
         seconds, self._seconds = self._seconds, defaultdict(float)
+        before, self._compiling_s = self._compiling_s, compile_seconds()
+        if self._compiling_s > before:
+            seconds["compile"] = self._compiling_s - before
         return seconds
 
     def _settle(self) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -37,8 +38,7 @@ class FrameEncoder:
         self._pending: dict[Frame, Future[dict[Frame, torch.Tensor | VideoError]]] = {}
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         workers = min(32, max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1))))
-        torch.get_num_threads()  # Fixes this thread's count before the workers lower the default.
-        self.pool = ThreadPoolExecutor(workers, "frames")
+        self.pool = ThreadPoolExecutor(workers, "frames", _use_one_thread, (torch.get_num_threads(),))
         # PyAV takes the GIL back at every packet, and would wait 5 ms each time while the main thread runs Python.
         sys.setswitchinterval(min(sys.getswitchinterval(), 2e-4))
 
@@ -94,8 +94,6 @@ class FrameEncoder:
         return features
 
     def _read(self, frames: list[Frame]) -> dict[Frame, torch.Tensor | VideoError]:
-        if torch.get_num_threads() > 1:
-            torch.set_num_threads(1)  # For this worker alone; otherwise each would start a thread for every core.
         try:
             images = read_frames(frames)
         except VideoError as error:
@@ -107,6 +105,16 @@ class FrameEncoder:
             return dict(zip(frames, pixels))
         with torch.cuda.device(self.embedding.device):
             return {frame: tensor.pin_memory() for frame, tensor in zip(frames, pixels)}
+
+
+def _use_one_thread(default: int) -> None:
+    """Keep a worker from starting a thread for every core."""
+    torch.get_num_threads()  # A thread takes the default at its first use of torch, which must not come later.
+    torch.set_num_threads(1)
+    # That also lowered the default. Autograd's thread would take it, and fail the compiled layers' guard on it.
+    restore = threading.Thread(target=torch.set_num_threads, args=(default,))
+    restore.start()
+    restore.join()
 
 
 def _nearby(frames: list[Frame]) -> Iterator[list[Frame]]:

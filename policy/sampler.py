@@ -52,24 +52,27 @@ class Sampler:
     @torch.no_grad()
     def run(self, jobs: Sequence[Job]) -> None:
         for wave in self._waves(jobs):
-            writing = [job for job in wave if job.max_new_tokens]
-            probes = [probe for job in wave for probe in job.probes]
-            packs = pack([job.prompt for job in writing] + [p.inputs for p in probes], self.prefill_tokens, cached=True)
-            paths = [path for _, path in sorted(item for each in packs for item in each.paths.items())]
-            prompt_paths, probe_paths = paths[: len(writing)], paths[len(writing) :]
+            self._run_wave(wave)
 
-            room = max(job.max_new_tokens for job in wave)
-            stepper = self._reserve(packs[-1].stop + len(writing) * room, len(writing), max(map(len, paths)) + room)
-            last = np.array([path[-1] for path in prompt_paths], np.int64)
-            scored = [path[len(probe.prompt) - 1 :] for probe, path in zip(probes, probe_paths)]
-            wanted = np.unique(np.concatenate([last, *scored]))
-            outputs = self._prefill(packs, wanted, stepper)
-            with self.encoder.stopwatch("decode"):
-                if writing:
-                    stepper.start(prompt_paths, [job.prompt.next_position for job in writing], packs[-1].stop, room)
-                    self._write(writing, outputs[upload(wanted.searchsorted(last), outputs.device)], stepper)
-                if probes:
-                    self._score(wave, outputs, wanted.searchsorted(np.concatenate(scored)))
+    def _run_wave(self, wave: list[Job]) -> None:
+        writing = [job for job in wave if job.max_new_tokens]
+        probes = [probe for job in wave for probe in job.probes]
+        packs = pack([job.prompt for job in writing] + [p.inputs for p in probes], self.prefill_tokens, cached=True)
+        paths = [path for _, path in sorted(item for each in packs for item in each.paths.items())]
+        prompt_paths, probe_paths = paths[: len(writing)], paths[len(writing) :]
+
+        room = max(job.max_new_tokens for job in wave)
+        stepper = self._reserve(packs[-1].stop + len(writing) * room, len(writing), max(map(len, paths)) + room)
+        last = np.array([path[-1] for path in prompt_paths], np.int64)
+        scored = [path[len(probe.prompt) - 1 :] for probe, path in zip(probes, probe_paths)]
+        wanted = np.unique(np.concatenate([last, *scored]))
+        outputs = self._prefill(packs, wanted, stepper)
+        with self.encoder.stopwatch("decode"):
+            if writing:
+                stepper.start(prompt_paths, [job.prompt.next_position for job in writing], packs[-1].stop, room)
+                self._write(writing, outputs[upload(wanted.searchsorted(last), outputs.device)], stepper)
+            if probes:
+                self._score(wave, outputs, wanted.searchsorted(np.concatenate(scored)))
 
     def _prefill(self, packs: list[Pack], wanted: np.ndarray, stepper: Stepper) -> torch.Tensor:
         """Fill the cache, and return the last layer's output at the wanted slots."""

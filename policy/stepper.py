@@ -77,7 +77,9 @@ class Graphs:
         self._stream = torch.cuda.Stream(device)
         self._pool = torch.cuda.graph_pool_handle()
         self._warm: set[int] = set()
-        self._last: torch.cuda.CUDAGraph | None = None  # A pool dies with its last graph.
+        # A pool dies with its last graph, so one is kept. It must not be swapped for a newer one: destroying a graph
+        # frees its stream's cuBLAS workspace, which the graphs in use have recorded.
+        self._first: torch.cuda.CUDAGraph | None = None
 
     def capture(self, forward: Callable[[], torch.Tensor], batch: int) -> tuple[torch.cuda.CUDAGraph, torch.Tensor]:
         graph = torch.cuda.CUDAGraph()
@@ -91,5 +93,5 @@ class Graphs:
             logits = forward()
             graph.capture_end()
         torch.cuda.current_stream().wait_stream(self._stream)
-        self._last = graph
+        self._first = self._first or graph
         return graph, logits

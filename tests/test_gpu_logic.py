@@ -1,13 +1,15 @@
 """The GPU's own branches, run on the CPU with stand-ins for the two things that need the hardware."""
 
+import weakref
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from types import SimpleNamespace
 
 import pytest
 import torch
 import torch.nn.functional as F
-from foveate.policy import ModelConfig, load_policy
+from foveate.env import EnvConfig
+from foveate.policy import ModelConfig, load_policy, roll_out
 from foveate.policy.attention import FlashSegments
 from foveate.policy.parity import measure_parity
 from foveate.scripts.check import sample_observations
@@ -63,3 +65,30 @@ def test_flash_plans_and_padded_batches_equal_plain_transformers(flash_on_the_cp
     observations = sample_observations(tmp_path, policy.env_config, policy.cost)
     parity = measure_parity(policy, observations + observations[:2], weights, 700)  # 18 rows pass through 3 buckets
     assert max(astuple(parity)) < 1e-4, parity
+
+
+def test_frame_workers_leave_other_threads_their_cores(qwen):
+    """On a GPU the backward pass has a thread of its own, and compiled layers guard on its thread count."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(3)
+    try:
+        assert load_policy(qwen).encoder.pool.submit(torch.get_num_threads).result() == 1
+        assert ThreadPoolExecutor(1).submit(torch.get_num_threads).result() == 3
+    finally:
+        torch.set_num_threads(before)
+
+
+def test_a_cache_is_freed_before_a_larger_one_is_made(qwen, questions, monkeypatch):
+    policy = load_policy(ModelConfig(model=qwen, use_cpu=True), EnvConfig(max_turns=1, max_new_tokens=2))
+    caches, new_cache = [], policy.decoder.new_cache
+
+    def watched(slots):
+        assert not any(cache() is not None for cache in caches)
+        cache = new_cache(slots)
+        caches.append(weakref.ref(cache[0][0]))
+        return cache
+
+    monkeypatch.setattr(policy.decoder, "new_cache", watched)
+    monkeypatch.setattr("foveate.policy.sampler._CPU_CACHE_BYTES", 1)  # One reply a wave.
+    list(roll_out(policy, [questions[0], replace(questions[1], question="long " * 200)]))
+    assert len(caches) == 2

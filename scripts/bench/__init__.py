@@ -4,9 +4,10 @@ import json
 import multiprocessing
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -29,9 +30,9 @@ class Bench:
     peer_steps: int | None = None
     """The same for the peer; 0 leaves it out. Default: steps."""
     peer_batch: int | None = None
-    """The peer's micro-batch, to try another than the case's."""
+    """The peer's micro-batch. Default: the fastest of a few, with and without checkpointing."""
     peer_checkpointing: bool = False
-    """Whether the peer recomputes its layers."""
+    """Whether the peer recomputes its layers at that micro-batch."""
 
     def __post_init__(self) -> None:
         require_at_least(self, 1, "steps", "peer_batch")
@@ -66,19 +67,34 @@ def _records(bench: Bench, name: str, folder: Path) -> Iterator[dict[str, Any]]:
 
         yield from video.run(folder, bench.steps or 3)
         return
-    available = _apart(_case_names, name)
+    available = _apart(_peer_settings, name)
     if unknown := set(bench.cases) - set(available):
         raise InputError(f"{name} has no case {unknown.pop()!r} on this machine; choose from {', '.join(available)}")
     for case in bench.cases or available:
-        record, halvings = _apart(_ours, bench, name, case, folder), 0
-        while (peer := _apart(_peer, bench, name, case, folder, halvings)) is None:
-            halvings += 1
-        yield {"case": case} | record | peer
+        record = {"case": case} | _apart(_ours, bench, name, case, folder)
+        if available[case] and bench.peer_steps != 0:
+            settings = [(bench.peer_batch, bench.peer_checkpointing)] if bench.peer_batch else available[case]
+            record |= _best_peer(partial(_apart, _peer, name, case, folder), settings, bench.peer_steps or bench.steps)
+        yield record
+
+
+def _best_peer(run: Callable[..., Any], settings: Sequence[tuple[int, bool]], steps: int | None) -> dict[str, Any]:
+    """Try each setting for one step, and time the fastest in full."""
+    if len(settings) > 1:
+        trials = {setting: trial["peer_seconds"] for setting in settings if (trial := run(1, setting))}
+        settings = sorted(trials, key=trials.__getitem__)
+    for setting in settings:
+        if figures := run(steps, setting):
+            return figures
+    print("The peer ran out of memory; try a smaller --peer_batch, with --peer_checkpointing")
+    return {}
 
 
 def _apart(function: Any, *arguments: Any) -> Any:
     """Call in a fresh process, so that no side inherits another's memory or compiled code. Imports are shared."""
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # An import that looks for a GPU must not start CUDA.
+    # With several in sight, TRL would spread its batch over them.
+    os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload([f"{__name__}.ours", f"{__name__}.peers"])
     with ProcessPoolExecutor(1, context) as pool:
@@ -93,8 +109,8 @@ def _cases(name: str) -> dict[str, Any]:
     return (GPU_CASES if torch.cuda.is_available() else CPU_CASES)[name]
 
 
-def _case_names(name: str) -> list[str]:
-    return list(_cases(name))
+def _peer_settings(name: str) -> dict[str, Sequence[tuple[int, bool]]]:
+    return {case_name: case.peer_settings for case_name, case in _cases(name).items()}
 
 
 def _ours(bench: Bench, name: str, case_name: str, folder: Path) -> dict[str, Any]:
@@ -114,21 +130,20 @@ def _ours(bench: Bench, name: str, case_name: str, folder: Path) -> dict[str, An
     }
 
 
-def _peer(bench: Bench, name: str, case_name: str, folder: Path, halvings: int) -> dict[str, Any] | None:
-    """None if the peer ran out of memory, and a smaller batch is left to try."""
+def _peer(
+    name: str, case_name: str, folder: Path, steps: int | None, setting: tuple[int, bool]
+) -> dict[str, Any] | None:
+    """None if the peer runs out of memory. It has the whole card, whatever limit the case sets for us."""
     import torch
 
     from . import peers
     from .workload import Workload
 
     case = _cases(name)[case_name]
-    if case.peer_batch is None or bench.peer_steps == 0:
-        return {}
-    steps, batch = bench.peer_steps or bench.steps or case.steps, (bench.peer_batch or case.peer_batch) >> halvings
+    work = Workload(replace(case.shape, memory_gb=None), folder)
     try:
-        figures = getattr(peers, case.job)(Workload(case.shape, folder), steps, batch, bench.peer_checkpointing)
+        figures = getattr(peers, case.job)(work, steps or case.steps, *setting)
     except torch.OutOfMemoryError:
-        if batch == 1:
-            raise
         return None
-    return {"peer": _PEERS[case.job], "peer_batch": batch} | {f"peer_{key}": value for key, value in figures.items()}
+    figures |= {"batch": setting[0], "checkpointing": setting[1]}
+    return {"peer": _PEERS[case.job]} | {f"peer_{key}": value for key, value in figures.items()}

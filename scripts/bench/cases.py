@@ -10,8 +10,8 @@ from .workload import Shape
 class Case:
     job: Literal["grpo", "sft", "evaluate", "count"]
     shape: Shape
-    peer_batch: int | None = None
-    """The peer's micro-batch or, in evaluation, its batch; halved if it runs out of memory. None if it has no peer."""
+    peer_settings: tuple[tuple[int, bool], ...] = ()
+    """What the peer tries: a micro-batch (in evaluation, a batch), and whether it recomputes its layers."""
     steps: int = 3
 
 
@@ -45,6 +45,8 @@ def _alone(shape: Shape, questions: int) -> Shape:
     return replace(shape, questions=questions, episode_turns=(3,))
 
 
+_ON_GPU = ((8, False), (4, False), (2, False), (16, True))
+_ON_CPU = ((1, False), (2, False), (8, False))
 _ANYWHERE = {
     "count": {name: Case("count", shape) for name, shape in _GRPO_SHAPES.items()},
     "scaling": {
@@ -55,18 +57,18 @@ _ANYWHERE = {
     },
 }
 GPU_CASES = _ANYWHERE | {
-    "grpo": {name: Case("grpo", shape, 4) for name, shape in _GRPO_SHAPES.items()},
-    "sft": {"dialogues": Case("sft", _alone(Shape(), 16), 4)},
+    "grpo": {name: Case("grpo", shape, _ON_GPU) for name, shape in _GRPO_SHAPES.items()},
+    "sft": {"dialogues": Case("sft", _alone(Shape(), 16), _ON_GPU)},
     "eval": {
-        "256-questions": Case("evaluate", _alone(Shape(), 256), 128),
-        "1-question": Case("evaluate", _alone(Shape(), 1), 1),
+        "256-questions": Case("evaluate", _alone(Shape(), 256), ((256, False), (128, False), (64, False))),
+        "1-question": Case("evaluate", _alone(Shape(), 1), ((1, False),)),
     },
 }
 CPU_CASES = _ANYWHERE | {
-    "grpo": {"small": Case("grpo", _SMALL, 2)},
-    "sft": {"small": Case("sft", _alone(_SMALL, 8), 2)},
+    "grpo": {"small": Case("grpo", _SMALL, _ON_CPU)},
+    "sft": {"small": Case("sft", _alone(_SMALL, 8), _ON_CPU)},
     "eval": {
-        "16-questions": Case("evaluate", _alone(_SMALL, 16), 16),
-        "1-question": Case("evaluate", _alone(_SMALL, 1), 1),
+        "16-questions": Case("evaluate", _alone(_SMALL, 16), ((16, False), (4, False))),
+        "1-question": Case("evaluate", _alone(_SMALL, 1), ((1, False),)),
     },
 }

@@ -21,7 +21,7 @@ from peft import LoraConfig
 from PIL import Image
 from transformers import AttentionInterface, LogitsProcessorList
 
-from ...env import Observation, Question
+from ...env import InputError, Observation, Question
 from ...env.observation import EstimatedCost
 from ...policy import Completion, Request, SamplingConfig, Trajectory, roll_out
 from ...policy.attention import FlashSegments
@@ -198,6 +198,8 @@ def _lora(work: Workload) -> LoraConfig | None:
 
 
 def _arguments(work: Workload, steps: int, micro_batch: int, checkpointing: bool, rows: int) -> dict[str, Any]:
+    if rows % micro_batch:
+        raise InputError(f"peer_batch must divide the {rows} rows of a step, got {micro_batch}")
     mock.patch("trl.trainer.base_trainer.send_telemetry").start()
     return {
         "output_dir": tempfile.mkdtemp(dir=work.folder),

@@ -10,6 +10,8 @@ import psutil
 import torch
 from transformers import TrainerCallback
 
+from ...policy.device import compile_seconds
+
 
 def now() -> float:
     if torch.cuda.is_initialized():
@@ -45,6 +47,7 @@ def compilations() -> int:
 def figures(seconds: Sequence[float]) -> dict[str, Any]:
     """The first time is the warm-up's."""
     result = {"seconds": statistics.median(seconds[1:]), "each": list(seconds[1:]), "warm_up_seconds": seconds[0]}
+    result["compile_seconds"] = compile_seconds()
     result["host_gb"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     if torch.cuda.is_initialized():
         result["gpu_gb"] = torch.cuda.max_memory_reserved() / 2**30

@@ -198,11 +198,17 @@ def roll_out(
     """Play `episodes` episodes of each question. Trajectories come in the order in which they end."""
 
     def start() -> Iterator[Episode]:
-        for index, question in enumerate(questions):
-            if index % 64 == 0:
-                policy.prepare(questions[index + 64 * bool(index) : index + 128])
+        for question in announced(policy, questions):
             for episode in range(episodes):
                 env = VideoEnv([question], policy.env_config, policy.cost)
                 yield play(env, episode, sampling or SamplingConfig(), step, probe)
 
     return policy.run(start())
+
+
+def announced(policy: Policy, questions: Sequence[Question]) -> Iterator[Question]:
+    """The questions, of which the policy hears ahead of time."""
+    for index, question in enumerate(questions):
+        if index % 64 == 0:
+            policy.prepare(questions[index + 64 * bool(index) : index + 128])
+        yield question

@@ -14,7 +14,7 @@ from ..evaluation.journal import CONFIG_FILE, FORMAT_VERSION, Journal, Record, r
 from ..evaluation.provenance import SPEED_SETTINGS, fingerprints, settings_of
 from ..policy import ModelConfig, Policy, SamplingConfig, Trajectory, load_policy
 from ..policy.checkpoint import save_agent
-from ..policy.episode import Episode, play
+from ..policy.episode import Episode, announced, play
 from .config import DistillConfig
 from .dialogues import TURNS, Dialogue, DialogueTurn, write_dialogues
 from .replies import Replies
@@ -74,7 +74,7 @@ class _Teacher:
         self._records: dict[str, Record] = {}
 
     def teach(self, questions: Sequence[Question], journal: Journal) -> None:
-        episodes = (self.replies.around(self._tries(question)) for question in questions)
+        episodes = (self.replies.around(self._tries(question)) for question in announced(self.policy, questions))
         right, quiet = 0, rank_and_ranks()[0] > 0
         tokens: Counter[str] = Counter()
         with tqdm(self.policy.run(episodes), total=len(questions), unit="question", disable=quiet) as progress:

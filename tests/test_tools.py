@@ -273,8 +273,7 @@ def test_sft_and_grpo_train_on_tool_episodes_and_with_an_observer(qwen, data, qu
     with serving(says("something")) as server:
         for name, flags in {"direct": "", "observed": f"--observer eyes --observer_base_url {server.url}"}.items():
             main(f"{grpo} {tmp_path}/{name} --questions_per_step 4 {flags}".split())
-            [state] = (tmp_path / name).glob("checkpoint-*/trainer_state.json")
-            log = json.loads(state.read_text())["log_history"][0]
+            log = json.loads((tmp_path / name / "metrics.jsonl").read_text().splitlines()[0])
             assert log["grad_norm"] > 0 and log["abs_advantage"] > 0 and log["sampler_gap"] < 1e-4
             assert name == "observed" or (log["frames"] > 3 and log["reward/gain"] > 0)
     assert len(server.bodies) >= 32 and server.url not in (tmp_path / "observed/foveate.json").read_text()

@@ -165,7 +165,7 @@ def test_the_whole_pipeline_on_the_hub_layout(hub_qwen, data, tmp_path, lora):
         hub_qwen,
         data / "dialogues.jsonl",
         tmp_path / "sft",
-        f"--max_steps 1 --dialogues_per_step 2 {lora}",
+        f"--max_steps 1 --dialogues_per_step 2 --max_new_tokens 4 {lora}",
     )
     flags = "--max_steps 1 --questions_per_step 1 --num_generations 2 --max_new_tokens 4 --max_turns 2"
     run("train_grpo", tmp_path / "sft", questions, tmp_path / "grpo", flags)

@@ -65,7 +65,7 @@ class PaddedSegments(NamedTuple):
     @staticmethod
     def plan(segments: Sequence[Segment], causal: bool, device: torch.device, dtype: torch.dtype) -> "PaddedSegments":
         counts = np.array([count for count, _ in segments])
-        tile = max(2, int(np.ceil(counts.mean())))
+        tile = max(2, -(-int(counts.sum()) // max(len(counts), 2)))  # A lone tile would be compiled apart.
         tiles = [(i, at) for i, count in enumerate(counts) for at in range(0, count, tile)]
         segment, offset = np.array(tiles).T
         within = offset[:, None] + np.arange(tile)

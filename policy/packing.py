@@ -35,15 +35,16 @@ class Pack:
     def __len__(self) -> int:
         return self.stop - self.start
 
-    def add(self, index: int, sequence: Tokens, inherited: np.ndarray) -> np.ndarray:
-        shared, count = len(inherited), len(sequence) - len(inherited)
-        path = self.paths[index] = np.concatenate([inherited, np.arange(self.stop, self.stop + count)])
+    def add(self, sequence: Tokens, inherited: np.ndarray, length: int) -> np.ndarray:
+        """Add the tokens between the inherited ones and `length`, and return the slots of them all."""
+        shared, count = len(inherited), length - len(inherited)
+        path = np.concatenate([inherited, np.arange(self.stop, self.stop + count)])
         if count:
-            self.ids.append(sequence.ids[shared:])
-            self.positions.append(sequence.positions[:, shared:])
+            self.ids.append(sequence.ids[shared:length])
+            self.positions.append(sequence.positions[:, shared:length])
             self.segments.append((count, path))
             for start, end, frame in sequence.frames:
-                if start >= shared:
+                if shared <= start < length:
                     self.frames.append(frame)
                     self.frame_rows.append(path[start:end] - self.start)
             self.stop += count
@@ -51,10 +52,10 @@ class Pack:
 
 
 def pack(sequences: Sequence[Tokens], budget: int, *, cached: bool = False) -> list[Pack]:
-    """Split the tree into packs of about `budget` tokens. No sequence is ever cut, even if it is longer.
+    """Split the tree into packs of about `budget` tokens.
 
-    Each pack stands alone, unless they are `cached`: then slots count on across packs, whose paths may lead back into
-    earlier ones.
+    Each pack stands alone, and so holds whole sequences, even one that is longer. But if the packs are `cached`, slots
+    count on across them, paths may lead back into earlier ones, and a long sequence is spread over several.
     """
     numbers: dict[Frame, int] = {}
     keys = [_key(sequence, numbers) for sequence in sequences]
@@ -67,8 +68,16 @@ def pack(sequences: Sequence[Tokens], budget: int, *, cached: bool = False) -> l
         if len(last) and new and len(last) + new > budget + (budget // 8 if new < _MIN_TOKENS else 0):
             packs.append(Pack(last.stop, last.stop) if cached else Pack(0, 0))
             shared *= cached
-        previous, path = key, packs[-1].add(index, sequences[index], path[:shared])
+        previous, path, sequence = key, path[:shared], sequences[index]
+        while cached and (cut := _outside_frames(sequence, len(path) + budget)) + _MIN_TOKENS < len(key):
+            path = packs[-1].add(sequence, path, cut)
+            packs.append(Pack(packs[-1].stop, packs[-1].stop))
+        path = packs[-1].paths[index] = packs[-1].add(sequence, path, len(key))
     return packs if sequences else []
+
+
+def _outside_frames(sequence: Tokens, at: int) -> int:
+    return next((end for start, end, _ in sequence.frames if start < at < end), at)
 
 
 def _key(sequence: Tokens, numbers: dict[Frame, int]) -> np.ndarray:

@@ -43,7 +43,7 @@ def assert_parity(model, folder, budget):
     assert max(astuple(parity)) < 1e-4, parity
 
 
-@pytest.mark.parametrize("budget", [300, 8192])
+@pytest.mark.parametrize("budget", [90, 8192])
 @pytest.mark.parametrize("family", ["qwen", "smolvlm"])
 def test_logprobs_margins_and_gradients_equal_plain_transformers(request, tmp_path, family, budget):
     assert_parity(request.getfixturevalue(family), tmp_path, budget)

@@ -80,6 +80,8 @@ class Trajectory:
     """Under `prompt`, `reply`, `observer_prompt` and `observer_reply`; failed attempts count, and probes do not."""
     error: str | None = None
     """Why the episode could not be finished. That is our failure or the data's, and not a wrong answer."""
+    server_failed: bool = False
+    """Whether that error is a server's, and not the video's."""
 
     @property
     def correct(self) -> bool:
@@ -139,6 +141,7 @@ def play(env: VideoEnv, episode: int, sampling: SamplingConfig, step: int, probe
             trajectory.summary_logprobs = probed.option_logprobs
     except (VideoError, ServerError) as error:
         trajectory.error, trajectory.answer = str(error), None
+        trajectory.server_failed = isinstance(error, ServerError)
     return trajectory
 
 

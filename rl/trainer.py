@@ -16,6 +16,7 @@ from ..policy.device import upload
 from ..policy.packing import Pack
 from ..policy.renderer import Example
 from ..rewards import Reward, RewardConfig, eager_reward
+from ..training.faults import ObserverWatch
 from ..training.learner import Learner
 from ..training.ranks import gather
 from ..training.resumable import ResumableTrainer
@@ -53,7 +54,7 @@ class GrpoTrainer(ResumableTrainer):
         eval_questions: Sequence[Question] = (),
     ) -> None:
         self.questions, self.rewards, self.batch = questions, rewards, Batch()
-        self.steps_per_batch = config.num_iterations
+        self.steps_per_batch, self.observer_watch = config.num_iterations, ObserverWatch(len(questions))
         super().__init__(
             learner,
             config,
@@ -67,6 +68,7 @@ class GrpoTrainer(ResumableTrainer):
         number, iteration = divmod(self.state.global_step, self.config.num_iterations)
         if iteration == 0:
             groups, step = self.roll_out(number), self.state.global_step
+            self.check_observer(groups)
             self.batch = self.score(groups)
             if groups and -step % self.config.trajectory_steps < self.config.num_iterations:
                 self.keep_episodes(self.records(groups[0]), step + 1)
@@ -92,7 +94,7 @@ class GrpoTrainer(ResumableTrainer):
         """Give every turn its episode's advantage."""
         batch = Batch()
         for group in groups:
-            self.unreadable |= {t.question.video_path: t.error for t in group if t.error}
+            self.unreadable |= {t.question.video_path: t.error for t in group if t.error and not t.server_failed}
             self.tally("error_rate", sum(t.error is not None for t in group), len(group))
             for trajectory, reward, advantage in self.rate(group):
                 figures = {f"reward/{name}": value for name, value in reward.terms.items()}
@@ -148,6 +150,16 @@ class GrpoTrainer(ResumableTrainer):
             self.tally("kl", kl.sum(), len(losses))
             losses = losses + config.beta * kl
         return losses.sum()
+
+    def check_observer(self, groups: list[list[Trajectory]]) -> None:
+        """Name the questions on which the observer's server failed. If most do, the run ends."""
+        if not self.learner.policy.config.observer_base_url:
+            return
+        own = {group[0].question.id: next((t.error for t in group if t.server_failed), None) for group in groups}
+        outcomes = {name: error for part in gather(own) for name, error in part.items()}
+        for name, error in self.observer_watch.note(outcomes).items():
+            if self.progress:
+                self.progress.say(f"Skipping episodes of question {name}, as the observer failed: {error}")
 
     def check_sampler(self) -> None:
         """A wide gap means that the gradient is not that of the policy that acted."""

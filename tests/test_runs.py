@@ -28,6 +28,7 @@ from foveate.training.faults import VideoWatch
 from foveate.training.run import Run
 from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file
+from servers import fails, says, serving, text_of
 from test_ranks import tensors, unfinished
 from test_training import ENV, grpo_trainer, learner_for, logged, plain_score, run
 from transformers import AutoModelForImageTextToText, AutoProcessor, TrainerCallback
@@ -169,6 +170,18 @@ def test_unreadable_videos_are_skipped_named_and_counted(qwen, own_data, tmp_pat
     with pytest.raises(SystemExit, match=r"(?s)3 of the 4 videos.*0\.mp4.*--videos"):
         run(f"train_{command}", qwen, own_data / f"{file}.jsonl", tmp_path / "never", flags)
     assert not (tmp_path / "never").exists()
+
+
+def test_a_failing_observer_is_not_taken_for_a_bad_video(qwen, data, tmp_path, capsys):
+    with serving(lambda body: fails(500) if "video 1" in text_of(body) else says("a dog")) as server:
+        flags = f"{GRPO} --max_steps 1 --observer eyes --observer_base_url {server.url} --max_retries 0"
+        run("train_grpo", qwen, data / "questions.jsonl", tmp_path / "one", flags)
+        said = capsys.readouterr().err
+        assert "question q1, as the observer failed" in said and "Skipping a video" not in said
+        assert not (tmp_path / "one/skipped.jsonl").exists() and logged(tmp_path / "one")[0][0]["error_rate"] == 0.25
+        server.script = [fails(500)]
+        with pytest.raises(SystemExit, match=r"(?s)4 of the 4 questions.*500.*--observer_base_url"):
+            run("train_grpo", qwen, data / "questions.jsonl", tmp_path / "all", flags)
 
 
 def break_video(monkeypatch, name):

@@ -26,11 +26,14 @@ def require_mostly_readable(paths: Sequence[str], env: EnvConfig) -> None:
         except VideoError as error:
             errors.append(str(error))
     if len(errors) == len(sample) or len(errors) > max(2, len(sample) / 4):
-        raise _too_many(errors, len(sample))
+        raise VideoWatch.too_many(errors, len(sample))
 
 
 class VideoWatch:
     """Knows which videos have failed, and ends a run in which most of them do."""
+
+    problem = "videos tried are missing or unreadable"
+    remedy = "Check that --videos is the folder that holds them, and that it is mounted and complete."
 
     def __init__(self, videos: int) -> None:
         self.fewest = min(videos, _FEWEST)
@@ -44,18 +47,22 @@ class VideoWatch:
         for window in (outcomes, self._latest):
             errors = [error for error in window.values() if error]
             if len(errors) >= self.fewest and len(errors) > len(window) / 2:
-                raise _too_many(errors, len(window))
+                raise self.too_many(errors, len(window))
         new = {path: error for path, error in outcomes.items() if error and path not in self.failed}
         self.failed |= new.keys()
         return new
 
+    @classmethod
+    def too_many(cls, errors: list[str], tried: int) -> InputError:
+        listing = "".join(f"  {error}\n" for error in errors[:3])
+        return InputError(f"{len(errors)} of the {tried} {cls.problem}, such as:\n{listing}{cls.remedy}")
 
-def _too_many(errors: list[str], tried: int) -> InputError:
-    listing = "".join(f"  {error}\n" for error in errors[:3])
-    return InputError(
-        f"{len(errors)} of the {tried} videos tried are missing or unreadable, such as:\n{listing}"
-        "Check that --videos is the folder that holds them, and that it is mounted and complete."
-    )
+
+class ObserverWatch(VideoWatch):
+    """The same for the questions on which the observer's server has failed."""
+
+    problem = "questions tried got no reply from the observer"
+    remedy = "Check the server at --observer_base_url, then run the same command to continue."
 
 
 @contextmanager

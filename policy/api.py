@@ -12,6 +12,7 @@ from functools import cache
 from typing import Any
 
 import openai
+from openai.types.chat import ChatCompletionMessage
 
 from ..env import EnvConfig, InputError, VideoError
 from ..env.observation import EstimatedCost
@@ -19,7 +20,7 @@ from .base import BasePolicy
 from .config import ModelConfig
 from .dialect import Dialect
 from .episode import Completion, Request, Result, ServerError
-from .messages import chat_messages, hidden_thought, reply_text
+from .messages import chat_messages, hidden_thought, reply_text, written
 
 _REPLY_ATTEMPTS = 4
 """For a reply that is empty, refused or cut short. The client retries failed requests itself."""
@@ -72,20 +73,28 @@ class ApiPolicy(BasePolicy):
     async def _reply(self, request: Request, tokens: Counter[str]) -> str:
         """Ask until a reply is usable, and add what each attempt costs to `tokens`."""
         factor, problem, free_text = self.dialect.length_factor, "", not request.observation.grammar
+        reasons = False
         for attempt in range(_REPLY_ATTEMPTS):
-            response = await self._send(request, request.max_new_tokens * factor, attempt)
+            try:
+                response = await self._send(request, request.max_new_tokens * factor, attempt)
+            except openai.BadRequestError:
+                if attempt or factor == 1:
+                    raise
+                factor = 1  # The room that earlier replies needed may not fit beside this prompt.
+                continue
             if usage := getattr(response, "usage", None):
                 tokens.update(prompt=usage.prompt_tokens or 0, reply=usage.completion_tokens or 0)
             choice: Any = next(iter(getattr(response, "choices", None) or ()), None)
             if not (problem := _problem(choice, free_text=free_text)):
-                message = choice.message
-                return (message.content or "") if free_text else reply_text(message, repair=request.sampling.constrain)
+                self.dialect.length_factor = max(self.dialect.length_factor, factor if reasons else 1)
+                message, repair = choice.message, request.sampling.constrain
+                text = written(message) if free_text else reply_text(message, repair=repair)
+                return text.encode(errors="replace").decode()  # JSON can hold half a character.
             if problem == _CUT_SHORT:
-                reasons = hidden_thought(choice.message) or not choice.message.content or _reasoned(usage)
+                reasons = hidden_thought(choice.message) or not written(choice.message) or _reasoned(usage)
                 if factor >= (_MAX_LENGTH_FACTOR if reasons else _LENGTH_STEP):  # Rambling gets more room only once.
                     break
                 factor *= _LENGTH_STEP
-                self.dialect.length_factor = max(self.dialect.length_factor, factor if reasons else 1)
         raise ServerError(problem)
 
     async def _send(self, request: Request, max_tokens: int, attempt: int) -> Any:
@@ -104,7 +113,7 @@ class ApiPolicy(BasePolicy):
                 sent |= {"model": self.config.model, "messages": messages, dialect.length_key: max_tokens}
                 try:
                     response = await self._completions.create(**sent)
-                except json.JSONDecodeError:
+                except (json.JSONDecodeError, UnicodeDecodeError):
                     return None
                 except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
                     if dialect.adapt(_message(error), sent):
@@ -135,16 +144,15 @@ class ApiPolicy(BasePolicy):
 
 
 def _problem(choice: Any, *, free_text: bool) -> str | None:
-    if choice is None or choice.message is None:
+    if not isinstance(message := getattr(choice, "message", None), ChatCompletionMessage):
         return "the reply is empty"
-    message = choice.message
     if message.refusal or choice.finish_reason == "content_filter":
         return f"the model refused ({message.refusal or 'content filter'})"
-    written = (message.content or "").strip()
+    text = written(message).strip()
     # An observer's report is of use even without its end.
-    if choice.finish_reason == "length" and not (free_text and written):
+    if choice.finish_reason == "length" and not (free_text and text):
         return _CUT_SHORT
-    return None if written or message.tool_calls else "the reply is empty"
+    return None if text or message.tool_calls else "the reply is empty"
 
 
 def _reasoned(usage: Any) -> bool:

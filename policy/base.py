@@ -1,5 +1,6 @@
 """What local and API policies share: the way they run episodes, and their observer."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
@@ -41,7 +42,8 @@ class BasePolicy(ABC):
             return None
         url = config.observer_base_url
         # A key goes only to the server that it is for.
-        key_variable = "OPENAI_API_KEY" if config.base_url in (None, url) else "OBSERVER_API_KEY"
+        own_key = os.environ.get("OBSERVER_API_KEY") or config.base_url not in (None, url)
+        key_variable = "OBSERVER_API_KEY" if own_key else "OPENAI_API_KEY"
         own = replace(config, model=name, base_url=url, observer_base_url=None, reasoning_effort=None)
         try:
             return load(own, replace(self.env_config, observer=None), key_variable)

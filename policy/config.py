@@ -15,7 +15,7 @@ class ModelConfig:
     base_url: str | None = None
     """An OpenAI-compatible server, such as http://127.0.0.1:8000/v1. A key is read from OPENAI_API_KEY."""
     observer_base_url: str | None = None
-    """The observer's server; without one it runs locally. If base_url names another, the key is OBSERVER_API_KEY."""
+    """The observer's server; without one it runs locally. Its own key, if any, is OBSERVER_API_KEY."""
     concurrency: int = 32
     """Most requests under way to a server."""
     request_timeout_s: float = 600

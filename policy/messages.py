@@ -2,6 +2,7 @@
 
 import base64
 import io
+import json
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -42,6 +43,13 @@ def chat_messages(observation: Observation, max_pixels: int, max_images: int | N
     return [{"role": "system", "content": observation.instructions}, {"role": "user", "content": content}]
 
 
+def written(message: Any) -> str:
+    """A reply's text, which some servers send as a list of parts."""
+    if isinstance(content := message.content, list):
+        return "".join(str(part.get("text") or "") for part in content if isinstance(part, dict))
+    return content if isinstance(content, str) else ""
+
+
 def hidden_thought(message: Any) -> str:
     """What a server's reasoning parser took out of the reply. Servers differ in the field's name."""
     thought = getattr(message, "reasoning_content", None) or getattr(message, "reasoning", None)
@@ -54,10 +62,11 @@ def reply_text(message: Any, *, repair: bool) -> str:
     A server cannot be held to our grammar. `repair` drops prose around the action, and reads a reply with no tags as
     an answer.
     """
-    text, thought = (message.content or "").strip(), hidden_thought(message).strip()
+    text, thought = written(message).strip(), hidden_thought(message).strip()
     # A turn has one action, so of parallel calls the first is taken.
     if call := next(filter(None, (getattr(each, "function", None) for each in message.tool_calls or ())), None):
-        text += tool_call(call.name, call.arguments or "{}")
+        arguments = call.arguments or {}  # Most servers send them as text, and some as an object.
+        text += tool_call(call.name, arguments if isinstance(arguments, str) else json.dumps(arguments))
     elif not repair:
         return f"<think>{thought}</think>{text}" if thought and "<think>" not in text else text
     # Some chat templates open the thought themselves. Tags inside a thought are not actions.

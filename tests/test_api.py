@@ -45,6 +45,8 @@ FAULTS = {
     "empty": says(" "),
     "no choices": (200, {"choices": []}),
     "not json": (200, b"<html>"),
+    "not text": (200, b"\x80\x81"),
+    "no chat": (200, {"choices": ["A"]}),
     "cut": says("<think>The answer is B, or", "length"),
 }
 
@@ -57,7 +59,7 @@ def test_a_passing_fault_costs_no_answer_and_a_lasting_one_is_an_error(questions
     with serving(lambda body: FAULTS[fault] if "video 1" in text_of(body) else RIGHT) as server:
         right, failed = sorted(played(server, questions[:2]), key=lambda each: each.question.id)
     assert right.correct and failed.answer is None and server.url in failed.error
-    paid = "usage" in FAULTS[fault][1] if fault != "not json" else False
+    paid = isinstance(FAULTS[fault][1], dict) and "usage" in FAULTS[fault][1]
     assert failed.tokens["prompt"] == 100 * (len(server.bodies) - 1) * paid
 
 
@@ -113,6 +115,34 @@ def test_a_reasoning_model_gets_the_parameters_and_the_room_that_it_needs(questi
     assert len(server.bodies) == 6 and server.bodies[-1]["reasoning_effort"] == "low"
 
 
+def test_room_that_a_server_refuses_is_not_asked_for_again(questions):
+    def reasoner(body):
+        text, room = text_of(body), body["max_tokens"]
+        if room > (2000 if "video 2" in text else 8000):
+            return fails(400, "This model's maximum context length is 8192 tokens.")
+        thinks_on = "video 0" in text or ("video 1" in text and room < 5000)
+        return says("", "length") if thinks_on else RIGHT
+
+    with serving(reasoner) as server:
+        policy = load_policy(ModelConfig(model="m", base_url=server.url), UNIFORM)
+        errors = [next(roll_out(policy, [question])).error for question in questions]
+    assert "context length" in errors[0] and errors[1:] == [None] * 3
+
+
+def test_half_a_character_in_a_reply_ends_no_run(questions):
+    with serving(says(select_reply([4], f"{SUMMARY} \ud83d")), RIGHT) as server:
+        assert played(server, questions[:1], EnvConfig())[0].correct
+    assert f"{SUMMARY} ?" in text_of(server.bodies[-1])
+
+
+def test_a_native_call_may_hold_its_arguments_as_an_object(questions):
+    call = calls("focus", "")
+    call[1]["choices"][0]["message"]["tool_calls"][0]["function"]["arguments"] = {"start_s": 0, "end_s": 2}
+    with serving(call, RIGHT) as server:
+        [trajectory] = played(server, questions[:1], EnvConfig(agent="lenswalk"))
+    assert [turn.outcome for turn in trajectory.turns] == ["focus", "answer"]
+
+
 @pytest.mark.parametrize("refusal", ["At most 3 image(s) may be provided in one prompt.", "Too many images."])
 def test_frames_beyond_an_image_cap_share_images(questions, refusal):
     with serving(RIGHT) as free, serving(lambda body: RIGHT if len(images_of(body)) <= 3 else fails(400, refusal)) as s:
@@ -132,6 +162,7 @@ def test_frames_beyond_an_image_cap_share_images(questions, refusal):
         (says("It is green.\n<answer>B</answer> Hope that helps."), "B"),
         (says("maybe <answer>A</answer></think><answer>B</answer>"), "B"),
         (says("<answer>B</answer>", reasoning_content="A or C?"), "B"),
+        (says([{"type": "thinking", "thinking": []}, {"type": "text", "text": "B"}]), "B"),
         (says("A or B"), None),
         (says("<answer>A</answer> or <answer>B</answer>"), None),
     ],
@@ -180,6 +211,15 @@ def test_lenswalk_on_two_servers_with_native_calls(questions):
     assert "At 2 s: saw 2\nAt 6 s: saw 6\nAt 10 s: saw 10\nAt 14 s: saw 14" in last and "S1 | a dog | 2-6" in last
     assert not any(map(images_of, reasoner.bodies)) and {body["model"] for body in observer.bodies} == {"eyes"}
     assert (reasoner.keys, observer.keys) == ({"sk-first"}, {"none"})
+
+
+def test_a_local_policys_observer_gets_its_own_key(qwen, questions, monkeypatch):
+    monkeypatch.setenv("OBSERVER_API_KEY", "sk-second")
+    with serving(says("a dog")) as server:
+        env = EnvConfig(agent="uniform", observer="eyes", max_new_tokens=2)
+        policy = load_policy(ModelConfig(model=qwen, use_cpu=True, observer_base_url=server.url), env)
+        list(roll_out(policy, questions[:1], SamplingConfig(constrain=False)))
+    assert server.keys == {"sk-second"}
 
 
 def test_a_server_without_tool_calls_gets_none(questions):

@@ -75,6 +75,14 @@ def parse_reply(reply: str, options: tuple[str, ...]) -> Action:
     return Call(tag, body, summary and summary.strip(), match["subjects"] or "", match["thought"].strip(), name)
 
 
+def with_answer(reply: str, answer: str) -> str:
+    """A valid answering reply, with nothing but `answer` in its tag."""
+    match = _REPLY.fullmatch(reply)
+    if match is None or match["body"].strip() == answer:
+        return reply
+    return reply[: match.start("body")] + answer + reply[match.end("body") :]
+
+
 def answer_reply(answer: str, thought: str = "") -> str:
     return f"<think>{thought}</think><answer>{answer}</answer>"
 

@@ -4,16 +4,17 @@ import math
 import random
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from tqdm import tqdm
 
 from ..env import EnvConfig, InputError, Question, VideoEnv
+from ..env.protocol import with_answer
 from ..evaluation.journal import CONFIG_FILE, FORMAT_VERSION, Journal, Record, rank_and_ranks, write_record
 from ..evaluation.provenance import SPEED_SETTINGS, fingerprints, settings_of
 from ..policy import ModelConfig, Policy, SamplingConfig, Trajectory, load_policy
-from ..policy.checkpoint import save_agent
+from ..policy.checkpoint import FILE_NAME, save_agent
 from ..policy.episode import Episode, announced, play
 from .config import DistillConfig
 from .dialogues import TURNS, Dialogue, DialogueTurn, write_dialogues
@@ -36,8 +37,9 @@ def distill(
     settings["questions_hash"] = fingerprints(settings, questions)["questions_hash"]
     ids = [question.id for question in questions]
     journal = Journal(folder / "attempts.jsonl", settings, ids, lambda record: record["id"], _MAY_CHANGE)
-    if not (folder / CONFIG_FILE).exists() and (folder / "dialogues.jsonl").exists():
-        raise InputError(f"{folder / 'dialogues.jsonl'} exists; choose another output_dir, or delete the file")
+    for path in (folder / name for name in ("dialogues.jsonl", "results.json", FILE_NAME)):
+        if path.exists() and not (folder / CONFIG_FILE).exists():
+            raise InputError(f"{path} exists; choose another output_dir, or delete the file")
     if pending := [questions[index] for index in journal.pending()]:
         replies = Replies(folder / "replies.jsonl", journal.lock, [model.model, env.observer, model.reasoning_effort])
         _Teacher(load_policy(model, env), sampling, config, replies).teach(pending, journal)
@@ -101,6 +103,8 @@ class _Teacher:
                 best = [
                     DialogueTurn(tuple(t.frame_times_s), t.completion.text, t.observer_replies) for t in played.turns
                 ]
+                # A server may answer in a sentence. The student must write the letter alone, which EAGER's probes read.
+                best[-1] = replace(best[-1], reply=with_answer(best[-1].reply, str(played.answer)))
         self._records[question.id] = {
             "format_version": FORMAT_VERSION,
             "id": question.id,

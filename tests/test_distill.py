@@ -39,6 +39,21 @@ def test_only_right_and_well_formed_dialogues_are_kept(questions, tmp_path, caps
     assert len({body["seed"] for body in server.bodies}) == 7
 
 
+def test_an_answer_in_prose_is_taught_as_its_letter(questions, tmp_path):
+    write_questions(tmp_path / "q.jsonl", questions[:1])
+    with serving(LOOK, says("<think>no <answer> yet</think><answer>The answer is (A), I think.</answer>")) as server:
+        distil(server, tmp_path / "q.jsonl", tmp_path / "out")
+    assert read_dialogues(tmp_path / "out/dialogues.jsonl")[0].turns[-1].reply == answer_reply("A", "no <answer> yet")
+
+
+@pytest.mark.parametrize("name", ["dialogues.jsonl", "results.json", "foveate.json"])
+def test_a_file_that_is_not_the_runs_own_is_kept(data, tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    with serving(looks_then_says_a) as server, pytest.raises(SystemExit, match=f"{name} exists"):
+        distil(server, data / "questions.jsonl", tmp_path)
+    assert (tmp_path / name).read_text() == "mine" and not server.bodies
+
+
 def test_the_teacher_never_sees_the_label(questions, tmp_path):
     sent = []
     for label in "AB":

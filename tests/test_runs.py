@@ -31,7 +31,7 @@ from safetensors.torch import load_file
 from servers import fails, says, serving, text_of
 from test_ranks import tensors, unfinished
 from test_training import ENV, grpo_trainer, learner_for, logged, plain_score, run
-from transformers import AutoModelForImageTextToText, AutoProcessor, TrainerCallback
+from transformers import AutoModelForImageTextToText, AutoProcessor, TrainerCallback, TrainingArguments
 
 SFT = "--max_steps 3 --save_steps 1 --learning_rate 1e-2 --dialogues_per_step 2 --max_new_tokens 2"
 GRPO = "--max_steps 2 --num_generations 2 --max_new_tokens 4 --max_turns 2"
@@ -331,3 +331,13 @@ def test_a_job_may_keep_its_log_in_the_folder(tmp_path):
     assert not Run({"output_dir": str(tmp_path), "resume_from_checkpoint": None}).finished
     with pytest.raises(InputError, match="is a file"):
         Run({"output_dir": str(tmp_path / "slurm-1.out"), "resume_from_checkpoint": None})
+
+
+def test_one_process_trains_on_a_machine_with_several_gpus(sft, tmp_path, monkeypatch):
+    def seeing_eight(arguments, finish=TrainingArguments.__post_init__):
+        finish(arguments)
+        arguments._n_gpu = 8
+
+    monkeypatch.setattr(TrainingArguments, "__post_init__", seeing_eight)
+    sft(tmp_path, "--max_steps 1")
+    assert (tmp_path / "config.json").exists()

@@ -82,6 +82,8 @@ class PackedTrainer(Trainer):
         self.stopwatch = learner.policy.stopwatch
         self.wandb: Any = None
         self._tallies: dict[str, list[Any]] = defaultdict(lambda: [0.0, 0.0])
+        # One process uses one GPU. Seeing several, `Trainer` would plan for `DataParallel`, which TRL refuses.
+        arguments["args"]._n_gpu = min(arguments["args"].n_gpu, 1)
         super().__init__(model=learner.model, processing_class=learner.processor, **arguments)
         if self.args.world_size != (launched := int(os.environ.get("WORLD_SIZE", 1))):
             raise InputError(f"{launched} ranks were launched, but they did not join; use `accelerate launch`")

@@ -20,10 +20,11 @@ from foveate.policy.loading import load_model
 from foveate.policy.renderer import Example
 from foveate.policy.sampler import Sampler
 from foveate.scripts.cli import main
+from foveate.scripts.train import _eval_questions
 from foveate.sft.config import SftConfig
 from foveate.sft.dialogues import read_dialogues
 from foveate.sft.trainer import SftTrainer
-from foveate.tasks import write_questions
+from foveate.tasks import DataConfig, write_questions
 from foveate.training.faults import VideoWatch
 from foveate.training.run import Run
 from peft import LoraConfig, PeftModel, get_peft_model
@@ -341,3 +342,10 @@ def test_one_process_trains_on_a_machine_with_several_gpus(sft, tmp_path, monkey
     monkeypatch.setattr(TrainingArguments, "__post_init__", seeing_eight)
     sft(tmp_path, "--max_steps 1")
     assert (tmp_path / "config.json").exists()
+
+
+def test_the_answers_file_of_the_training_set_stays_out_of_evaluation(data, tmp_path):
+    (answers := tmp_path / "answers.json").write_text('{"q0": "C"}')
+    training = DataConfig(data=str(data / "questions.jsonl"), answers_file=str(answers))
+    held_out = _eval_questions(SftConfig(output_dir="", data="", eval_data=training.data), training, ENV)
+    assert (training.load()[0].answer, held_out[0].answer) == ("C", "A")

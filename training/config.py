@@ -40,7 +40,7 @@ class TrainConfig:
     resume_from_checkpoint: str | None = None
     """A checkpoint of another run to go on from, with the same model but any other settings."""
     eval_data: str | None = None
-    """Questions for periodic evaluation, with greedy and unconstrained replies."""
+    """Questions for periodic evaluation, with greedy and unconstrained replies. Read like data, less answers_file."""
     eval_steps: int = 50
     trajectory_steps: int = 10
     """Every so many steps, one question's episodes are kept in `trajectories.jsonl`."""

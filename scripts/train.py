@@ -23,6 +23,7 @@ from .commands import labelled_questions
 
 if TYPE_CHECKING:
     from ..training.learner import Learner
+    from ..training.resumable import ResumableTrainer
 
 SFT_CLASSES = [ModelConfig, SftConfig, EnvConfig]
 GRPO_CLASSES = [ModelConfig, DataConfig, GrpoConfig, RewardConfig, EnvConfig]
@@ -46,7 +47,7 @@ def sft(argv: Sequence[str]) -> None:
     # Dialogues hold the observer's reports, so only evaluation needs it at hand.
     shown = list(dict.fromkeys(held_out if held_out or env.observer else questions))[:_SHOWN]
     learner = _learner(model, env, config, with_reference=False, plays=bool(shown))
-    SftTrainer(learner, dialogues, config, held_out).fit(run, shown=shown)
+    _fit(SftTrainer(learner, dialogues, config, held_out), run, shown)
 
 
 def grpo(argv: Sequence[str]) -> None:
@@ -60,7 +61,16 @@ def grpo(argv: Sequence[str]) -> None:
     from ..rl.trainer import GrpoTrainer
 
     learner = _learner(model, env, config, with_reference=config.beta > 0, plays=True)
-    GrpoTrainer(learner, questions, config, rewards, held_out).fit(run)
+    _fit(GrpoTrainer(learner, questions, config, rewards, held_out), run)
+
+
+def _fit(trainer: "ResumableTrainer", run: Run, shown: Sequence[Question] = ()) -> None:
+    from ..training.ranks import leave
+
+    finished = False
+    atexit.register(lambda: leave(in_step=finished))
+    trainer.fit(run, shown)
+    finished = True
 
 
 def _unfinished_run(configs: Sequence[Any], questions: Sequence[Question], replies: Sequence[str] = ()) -> Run | None:
@@ -99,9 +109,7 @@ def _learner(
 
     from ..policy.loading import load_model
     from ..training.learner import Learner
-    from ..training.ranks import leave
 
-    atexit.register(leave)
     set_seed(config.seed)  # A LoRA starts from the same values on every rank.
     model = replace(model, model=_absolute(model.model))  # A LoRA must find its base from any working directory.
     with memory_advice("loading the model", "its size, or set beta to 0, which keeps no reference"):

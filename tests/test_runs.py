@@ -7,7 +7,9 @@ import os
 import re
 import resource
 import shutil
+from contextlib import suppress
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 import torch
@@ -20,7 +22,7 @@ from foveate.policy.loading import load_model
 from foveate.policy.renderer import Example
 from foveate.policy.sampler import Sampler
 from foveate.scripts.cli import main
-from foveate.scripts.train import _eval_questions
+from foveate.scripts.train import _eval_questions, _fit
 from foveate.sft.config import SftConfig
 from foveate.sft.dialogues import read_dialogues
 from foveate.sft.trainer import SftTrainer
@@ -349,3 +351,14 @@ def test_the_answers_file_of_the_training_set_stays_out_of_evaluation(data, tmp_
     training = DataConfig(data=str(data / "questions.jsonl"), answers_file=str(answers))
     held_out = _eval_questions(SftConfig(output_dir="", data="", eval_data=training.data), training, ENV)
     assert (training.load()[0].answer, held_out[0].answer) == ("C", "A")
+
+
+@pytest.mark.parametrize(
+    ("backend", "error", "closes"), [("nccl", None, True), ("nccl", InputError, False), ("gloo", InputError, True)]
+)
+def test_a_rank_that_fails_alone_does_not_wait_for_the_others(backend, error, closes):
+    with mock.patch("atexit.register") as register, suppress(InputError):
+        _fit(mock.Mock(**{"fit.side_effect": error}), None)
+    with mock.patch("foveate.training.ranks.dist", **{"get_backend.return_value": backend}) as dist:
+        register.call_args.args[0]()
+    assert dist.destroy_process_group.called == closes

@@ -67,6 +67,7 @@ def together(action: Callable[[], T]) -> list[T]:
     return [result for result, _ in outcomes]
 
 
-def leave() -> None:
-    if dist.is_initialized():
+def leave(*, in_step: bool) -> None:
+    """Close the process group. NCCL does that with all ranks, so one that may have failed alone must just exit."""
+    if dist.is_initialized() and (in_step or dist.get_backend() == "gloo"):
         dist.destroy_process_group()

@@ -28,6 +28,7 @@ from foveate.sft.dialogues import read_dialogues
 from foveate.sft.trainer import SftTrainer
 from foveate.tasks import DataConfig, write_questions
 from foveate.training.faults import VideoWatch
+from foveate.training.ranks import zero_settings
 from foveate.training.run import Run
 from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file
@@ -362,3 +363,9 @@ def test_a_rank_that_fails_alone_does_not_wait_for_the_others(backend, error, cl
     with mock.patch("foveate.training.ranks.dist", **{"get_backend.return_value": backend}) as dist:
         register.call_args.args[0]()
     assert dist.destroy_process_group.called == closes
+
+
+def test_a_launch_with_fsdp_is_refused(monkeypatch):
+    monkeypatch.setenv("ACCELERATE_USE_FSDP", "true")
+    with pytest.raises(InputError, match=r"FSDP .*zero2"):
+        zero_settings.__wrapped__()

@@ -21,6 +21,8 @@ def zero_settings() -> dict[str, Any] | None:
     Precision and DeepSpeed are ours to run, so this hides both from `Trainer`: it would shard the vision tower, and
     step the optimizer after a fixed number of micro-batches.
     """
+    if os.environ.get("ACCELERATE_USE_FSDP", "false").lower() == "true":
+        raise InputError("FSDP is not supported; launch with --config_file configs/accelerate/zero2.yaml or ddp.yaml")
     os.environ.pop("ACCELERATE_MIXED_PRECISION", None)
     if os.environ.pop("ACCELERATE_USE_DEEPSPEED", "false").lower() != "true":
         return None

@@ -18,7 +18,7 @@ from .journal import Record, rank_and_ranks
 SPEED_SETTINGS = ("batch_size", "compile", "gpu_memory_gb", "concurrency", "request_timeout_s", "max_retries")
 """These may change when a run continues."""
 _PACKAGES = ("foveate", "torch", "transformers", "peft", "llguidance", "av", "pillow")
-_PATHS = ("model", "observer", "data", "videos", "answers_file", "subtitle_dir")
+_PATHS = ("model", "observer", "data", "videos", "eval_data", "answers_file", "subtitle_dir")
 _BLOCKS, _BLOCK_BYTES = 256, 4096
 
 
@@ -40,7 +40,7 @@ def fingerprints(settings: Record, questions: Sequence[Question]) -> Record:
         "weights_hash": None if settings.get("base_url") else _weights(settings.get("model", "")),
         "observer_hash": None if settings.get("observer_base_url") else _weights(settings.get("observer") or ""),
         "code_hash": _code_hash(),
-        **{f"{name}_version": _version(name) for name in packages},
+        **{f"{name}_version": package_version(name) for name in packages},
     }
 
 
@@ -80,7 +80,7 @@ def _code_hash() -> str:
 
 
 @cache
-def _version(package: str) -> str | None:
+def package_version(package: str) -> str | None:
     try:
         return metadata.version(package)
     except metadata.PackageNotFoundError:

@@ -3,12 +3,13 @@
 import atexit
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..env import EnvConfig, InputError, Question, VideoEnv, VideoError
+from ..evaluation.provenance import settings_of
 from ..policy import ModelConfig
 from ..rewards import RewardConfig
 from ..rl.config import GrpoConfig
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
 
 SFT_CLASSES = [ModelConfig, SftConfig, EnvConfig]
 GRPO_CLASSES = [ModelConfig, DataConfig, GrpoConfig, RewardConfig, EnvConfig]
-_PATHS = ("model", "data", "videos", "eval_data")
 _SHOWN = 2
 """SFT samples nothing while it trains, so at its end it plays this many questions for the report."""
 
@@ -75,8 +75,7 @@ def _fit(trainer: "ResumableTrainer", run: Run, shown: Sequence[Question] = ()) 
 
 def _unfinished_run(configs: Sequence[Any], questions: Sequence[Question], replies: Sequence[str] = ()) -> Run | None:
     """The run in `output_dir`, unless it is finished. The last of `configs` is the environment's."""
-    settings = {key: value for config in configs for key, value in asdict(config).items()}
-    settings |= {key: _absolute(settings[key]) for key in _PATHS if settings[key]}
+    settings = settings_of(*configs)
     contents = [(q.id, Path(q.video_path).name, q.question, q.options, q.answer) for q in questions]
     run = Run(settings | {"data_contents": digest([*contents, *replies])})
     if run.finished:
@@ -87,11 +86,6 @@ def _unfinished_run(configs: Sequence[Any], questions: Sequence[Question], repli
             raise InputError(f"report_to names {name!r}, which is not installed; install it, or name wandb or none")
     require_mostly_readable([question.video_path for question in questions], configs[-1])
     return run
-
-
-def _absolute(name: str) -> str:
-    """A hub name or a pattern stays as it is."""
-    return str(Path(name).resolve()) if Path(name).exists() else name
 
 
 def _eval_questions(config: TrainConfig, data: DataConfig, env: EnvConfig) -> list[Question]:
@@ -111,7 +105,8 @@ def _learner(
     from ..training.learner import Learner
 
     set_seed(config.seed)  # A LoRA starts from the same values on every rank.
-    model = replace(model, model=_absolute(model.model))  # A LoRA must find its base from any working directory.
+    if Path(model.model).exists():  # A LoRA must find its base from any working directory.
+        model = replace(model, model=str(Path(model.model).resolve()))
     with memory_advice("loading the model", "its size, or set beta to 0, which keeps no reference"):
         learner = Learner(*load_model(model), model, env, config, with_reference=with_reference)
         _ = plays and learner.policy.observer  # Loaded now, so that a wrong name fails before any step.

@@ -9,7 +9,6 @@ import shutil
 import sys
 import uuid
 from collections.abc import Iterable, Mapping
-from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,7 @@ from filelock import FileLock, Timeout
 
 from ..env import InputError
 from ..evaluation.journal import CONFIG_FILE, read_record, require_same_config, save_config, write_record
+from ..evaluation.provenance import SPEED_SETTINGS, package_version
 
 FORMAT_VERSION = 1
 MANIFEST = "checkpoint.json"
@@ -25,9 +25,9 @@ TRAINER_STATE = "trainer_state.json"
 """These three are what only training needs. A checkpoint's other files are the model."""
 
 _MAY_CHANGE = {
-    *("output_dir", "use_cpu", "compile", "gpu_memory_gb", "batch_size", "micro_batch_tokens"),
-    *("gradient_checkpointing", "logging_steps", "save_steps", "save_total_limit", "eval_steps", "trajectory_steps"),
-    *("report_to", "run_name", "observer_base_url", "concurrency", "request_timeout_s", "max_retries"),
+    *SPEED_SETTINGS,
+    *("output_dir", "use_cpu", "micro_batch_tokens", "gradient_checkpointing", "observer_base_url"),
+    *("logging_steps", "save_steps", "save_total_limit", "eval_steps", "trajectory_steps", "report_to", "run_name"),
 }
 """Settings that leave the updates as they are."""
 _MODEL_CONFIGS = ("config.json", "adapter_config.json")
@@ -64,7 +64,8 @@ class Run:
         save_config(self.folder, self.settings)
         path = self.folder / "launches.json"
         record = read_record(path) if started else {"id": uuid.uuid4().hex, "launches": []}
-        record["launches"].append({"from": checkpoint and str(checkpoint), "ranks": ranks, "versions": _versions()})
+        versions = {"python": platform.python_version()} | {name: package_version(name) for name in _LIBRARIES}
+        record["launches"].append({"from": checkpoint and str(checkpoint), "ranks": ranks, "versions": versions})
         write_record(path, {"format_version": FORMAT_VERSION} | record)
         for leftover in (self.draft, self._trash):
             shutil.rmtree(leftover, ignore_errors=True)
@@ -177,13 +178,3 @@ def _damage(checkpoint: Path) -> str | None:
         return f"{Path(error.filename).name} is missing"
     except (ValueError, KeyError, TypeError, AttributeError):
         return f"{MANIFEST} is damaged"
-
-
-def _versions() -> dict[str, str | None]:
-    versions: dict[str, str | None] = {"python": platform.python_version()}
-    for name in _LIBRARIES:
-        try:
-            versions[name] = version(name)
-        except PackageNotFoundError:
-            versions[name] = None
-    return versions

@@ -49,5 +49,7 @@ def load_model(config: ModelConfig) -> tuple[Any, Any]:
     if missing := sorted(report["missing_keys"]):
         raise InputError(f"model {base} lacks {len(missing)} weights, such as {missing[0]}; download or save it again")
     if adapter:
-        model = PeftModel.from_pretrained(model, config.model, is_trainable=True, autocast_adapter_dtype=False)
+        model = PeftModel.from_pretrained(
+            model, config.model, is_trainable=True, autocast_adapter_dtype=False, torch_device=str(device)
+        )
     return model.eval(), processor

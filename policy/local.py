@@ -6,6 +6,7 @@ from typing import Any
 
 from ..env import EnvConfig, Question, VideoError
 from ..env.video_env import open_video
+from .advice import memory_advice
 from .base import BasePolicy
 from .config import ModelConfig
 from .decoder import Decoder
@@ -45,7 +46,8 @@ class LocalPolicy(BasePolicy):
     def complete(self, requests: Sequence[Request]) -> list[Completion | VideoError]:
         self.encoder.prefetch(islice((frame for each in requests for frame in each.observation.frames), _HEAD_START))
         jobs = [self._job(request) for request in requests]
-        self.sampler.run(jobs)
+        with memory_advice("sampling", "batch_size, max_new_tokens, max_pixels or frames_per_turn"):
+            self.sampler.run(jobs)
         failures, self.encoder.failures = self.encoder.failures, {}
         return [
             next((failures[frame] for *_, frame in job.prompt.frames if frame in failures), self._completion(job))

@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any
 from ..env import EnvConfig, InputError, Question, VideoEnv, VideoError
 from ..evaluation.provenance import settings_of
 from ..policy import ModelConfig
+from ..policy.advice import memory_advice
 from ..rewards import RewardConfig
 from ..rl.config import GrpoConfig
 from ..sft.config import SftConfig
 from ..sft.dialogues import dialogue_agent, read_dialogues, replay
 from ..tasks import DataConfig
 from ..training.config import TrainConfig
-from ..training.faults import memory_advice, require_mostly_readable
+from ..training.faults import require_mostly_readable
 from ..training.run import Run, digest
 from .arguments import parse
 from .commands import labelled_questions

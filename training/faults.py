@@ -66,20 +66,6 @@ class ObserverWatch(VideoWatch):
 
 
 @contextmanager
-def memory_advice(phase: str, settings: str) -> Iterator[None]:
-    """Turn running out of GPU memory into a message that names the settings which matter in this phase."""
-    import torch
-
-    try:
-        yield
-    except torch.OutOfMemoryError as error:
-        raise InputError(
-            f"out of GPU memory while {phase}: lower {settings}. Less stays on each GPU with --use_peft, or with the "
-            f"launch files zero2.yaml and zero2_offload.yaml. ({str(error).partition('. If reserved')[0]})"
-        ) from error
-
-
-@contextmanager
 def disk_advice(folder: object) -> Iterator[None]:
     try:
         yield

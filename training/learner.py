@@ -12,10 +12,10 @@ from peft.tuners.lora import LoraLayer
 
 from ..env import EnvConfig, InputError
 from ..policy import ModelConfig
+from ..policy.advice import memory_advice
 from ..policy.families import family_of
 from ..policy.local import LocalPolicy
 from .config import TrainConfig
-from .faults import memory_advice
 from .ranks import rank
 from .run import digest
 
@@ -69,11 +69,10 @@ class Learner:
     def sampling(self) -> Iterator[LocalPolicy]:
         """The policy, on the weights of this moment. Outside this block it has none, so it cannot use stale ones."""
         try:
-            with memory_advice("sampling", "batch_size, max_new_tokens, max_pixels or frames_per_turn"):
-                with torch.no_grad():
-                    for weight, module, key in self._changing:
-                        weight.data = _current_value(module, key)
-                yield self.policy
+            with torch.no_grad(), memory_advice("copying the weights for sampling", "the model's size"):
+                for weight, module, key in self._changing:
+                    weight.data = _current_value(module, key)
+            yield self.policy
         finally:
             self.policy.sampler.release()
             self._drop_weights()

@@ -18,11 +18,12 @@ from ..env import InputError, Question
 from ..evaluation import summarize, trajectory_record
 from ..evaluation.journal import Record
 from ..policy import SamplingConfig, roll_out
+from ..policy.advice import memory_advice
 from ..policy.packing import Pack, pack
 from ..policy.renderer import Example
 from .budget import available_bytes, choose_budget
 from .config import TrainConfig
-from .faults import VideoWatch, memory_advice
+from .faults import VideoWatch
 from .learner import Learner
 from .masters import Masters, ReplicatedMasters
 from .progress import Progress

@@ -90,15 +90,32 @@ class PaddedSegments(NamedTuple):
         return out.transpose(1, 2).flatten(0, 1).index_select(0, self.restore)
 
 
-class Lookup(NamedTuple):
+def plan_lookup(table: torch.Tensor, rows: torch.Tensor, lengths: torch.Tensor, head_dim: int) -> Attend:
     """Decoding: token i sees the first `lengths[i]` cache slots of `table[rows[i]]`."""
+    if table.is_cuda and head_dim in (16, 32, 64, 128, 256):
+        return KernelLookup(table, varying(rows, 0), varying(lengths, 0))
+    width = table.shape[1] if table.is_cuda else max(2, int(lengths.max()))  # A CUDA graph cannot read a value.
+    seen = torch.arange(width, device=table.device) < lengths[:, None]
+    return GatheredLookup(varying(table[rows, :width] * seen, 0, 1), varying(seen, 0, 1))
 
+
+class KernelLookup(NamedTuple):
     table: torch.Tensor
     rows: torch.Tensor
     lengths: torch.Tensor
 
     def __call__(self, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, scale: float) -> torch.Tensor:
         return _look_up(q, k, v, self.table, self.rows, self.lengths, scale)
+
+
+class GatheredLookup(NamedTuple):
+    slots: torch.Tensor  # [tokens, longest path]
+    seen: torch.Tensor
+
+    def __call__(self, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, scale: float) -> torch.Tensor:
+        grouped = q.unflatten(1, (k.shape[1], -1))  # The heads that share a key are that key's queries.
+        k, v = _batched(k, self.slots), _batched(v, self.slots)
+        return F.scaled_dot_product_attention(grouped, k, v, self.seen[:, None, None], scale=scale).flatten(1, 2)
 
 
 def _batched(x: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
@@ -116,18 +133,9 @@ def _look_up(
     lengths: torch.Tensor,
     scale: float,
 ) -> torch.Tensor:
-    if q.is_cuda and q.shape[-1] in (16, 32, 64, 128, 256):
-        from .decode_kernel import look_up  # Triton comes only with CUDA builds of torch.
+    from .decode_kernel import look_up  # Triton comes only with CUDA builds of torch.
 
-        return look_up(q.contiguous(), k, v, table, rows, lengths, scale)
-    width = table.shape[1] if q.is_cuda else int(lengths.max())  # A CUDA graph cannot read a value.
-    seen = torch.arange(width, device=q.device) < lengths[:, None]
-    slots = table[rows, :width] * seen
-    grouped = q.unflatten(1, (k.shape[1], -1))  # The heads that share a key are that key's queries.
-    out = F.scaled_dot_product_attention(
-        grouped, _batched(k, slots), _batched(v, slots), seen[:, None, None], scale=scale
-    )
-    return out.reshape(q.shape).contiguous()
+    return look_up(q.contiguous(), k, v, table, rows, lengths, scale)
 
 
 @torch.library.custom_op("foveate::flash", mutates_args=())

@@ -35,7 +35,7 @@ class Decoder:
     def __init__(self, network: Any, family: Family, banned_ids: np.ndarray, compiled: bool) -> None:
         self.network, self.family, self.banned_ids, self.compiled = network, family, banned_ids, compiled
         self.body, self.head = network.get_submodule(family.language_model), network.lm_head
-        self.config = self.body.config
+        self.config, self.head_dim = self.body.config, self.body.layers[0].self_attn.head_dim
         self.config._attn_implementation = IMPLEMENTATION
         self.device, self.dtype = self.head.weight.device, self.head.weight.dtype
         self.bias = torch.zeros(self.head.out_features, dtype=self.dtype, device=self.device)
@@ -99,11 +99,10 @@ class Decoder:
         return (self.body.norm(output)[at].float() * weights.float()).sum(-1) - normalizer[at]
 
     def new_cache(self, slots: int) -> Cache:
-        shape = (slots, self.config.num_key_value_heads, self.body.layers[0].self_attn.head_dim)
+        shape = (slots, self.config.num_key_value_heads, self.head_dim)
         new = lambda: varying(torch.empty(shape, dtype=self.dtype, device=self.device), 0)  # noqa: E731
         return [(new(), new()) for _ in self.body.layers]
 
     @property
     def cache_bytes_per_token(self) -> int:
-        head_dim = self.body.layers[0].self_attn.head_dim
-        return 2 * len(self.body.layers) * self.config.num_key_value_heads * head_dim * self.dtype.itemsize
+        return 2 * len(self.body.layers) * self.config.num_key_value_heads * self.head_dim * self.dtype.itemsize

@@ -7,7 +7,11 @@ _BLOCK = 256
 
 
 def pick(
-    logits: torch.Tensor, streams: torch.Tensor, step: torch.Tensor, heat: torch.Tensor, allowed: torch.Tensor | None
+    logits: torch.Tensor,
+    streams: torch.Tensor,
+    step: torch.Tensor,
+    heat: torch.Tensor | None,
+    allowed: torch.Tensor | None,
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Return a token for each row, and its log-probability.
 
@@ -18,13 +22,16 @@ def pick(
         logits: [rows, vocabulary].
         streams: [rows] seeds of 62 bits.
         step: How many tokens each row has drawn before.
-        heat: [rows] temperatures; 0 is greedy.
+        heat: [rows] temperatures; 0 is greedy. None if all rows are.
         allowed: [rows, vocabulary / 32] bit masks from the grammar, if there is one.
     """
-    scores = logits.float() / torch.where(heat > 0, heat, 1.0)[:, None]
+    scores = logits.float() if heat is None else logits.float() / torch.where(heat > 0, heat, 1.0)[:, None]
     if allowed is not None:
         bits = (allowed[:, :, None] >> torch.arange(32, dtype=torch.int32, device=allowed.device)) & 1
         scores = scores.masked_fill(bits.flatten(1)[:, : scores.shape[1]] == 0, -1e30)
+    if heat is None:
+        top, tokens = scores.max(-1)
+        return tokens, top - scores.logsumexp(-1)
     blocks = F.pad(scores, (0, -scores.shape[1] % _BLOCK), value=-1e30).unflatten(1, (-1, _BLOCK))
     masses = blocks.logsumexp(-1)
 

@@ -97,12 +97,13 @@ class Sampler:
         logits, rows = self.decoder.logits(outputs), np.arange(len(jobs))
         live, streams, heat = dict(enumerate(jobs)), None, None
         while live:
-            if streams is None or heat is None or stepper.bucket(len(live)) < len(rows):
+            if streams is None or stepper.bucket(len(live)) < len(rows):
                 kept = np.flatnonzero(np.isin(rows, list(live)))
                 padded = np.resize(kept, stepper.bucket(len(kept)))
                 logits, rows = logits[upload(padded, device)], rows[padded]
                 streams = varying(upload(np.array([jobs[row].seed for row in rows]), device), 0)
-                heat = varying(upload(np.array([jobs[row].temperature for row in rows], np.float32), device), 0)
+                temperatures = np.array([jobs[row].temperature for row in rows], np.float32)
+                heat = varying(upload(temperatures, device), 0) if temperatures.any() else None
                 rows[len(kept) :] = stepper.spare_row
                 stepper.select(rows)
             masks = self.constraints.allowed(rows)

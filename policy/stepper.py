@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 
-from .attention import Lookup
+from .attention import plan_lookup
 from .decoder import Decoder
 from .device import upload, varying
 
@@ -64,7 +64,7 @@ class Stepper:
     def _forward(self) -> torch.Tensor:
         rows = self.rows[: self._batch].clone()
         before, positions = self.prompts[:, rows] + self.step * (rows != self.spare_row)
-        attend = Lookup(self.table, varying(rows, 0), varying(before + 1, 0))
+        attend = plan_lookup(self.table, rows, before + 1, self.decoder.head_dim)
         x = self.decoder.body.embed_tokens(self.tokens[: self._batch])
         positions = positions.expand(self.decoder.family.position_axes, -1)
         return self.decoder.logits(self.decoder.run(x, positions, attend, self.cache, self.table[rows, before].long()))

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import flop_registry
 
 from ...policy import ModelConfig, SamplingConfig, roll_out
-from ...policy.attention import FlashSegments
+from ...policy.attention import FlashSegments, KernelLookup
 from ...policy.packing import pack
 from ...policy.stepper import Stepper
 from ...training.budget import choose_budget
@@ -81,6 +81,7 @@ def count_step(shape: Shape, folder: Path) -> dict[str, Any]:
         mock.patch("torch.is_autocast_enabled", lambda *_: False),
         mock.patch("foveate.policy.decoder.plan_attention", counter.plan),
         mock.patch("foveate.policy.qwen_vision.plan_attention", counter.plan),
+        mock.patch("foveate.policy.stepper.plan_lookup", lambda *args: KernelLookup(*args[:3])),
         mock.patch("foveate.policy.sampler._CPU_CACHE_BYTES", 2**33),
         mock.patch.object(Stepper, "advance", _first_step_for_all(counter)),
         counter,

@@ -4,8 +4,6 @@ import statistics
 import tempfile
 from typing import Any
 
-from ... import evaluation
-from ...policy import SamplingConfig
 from ...policy.local import LocalPolicy
 from ...rewards import RewardConfig
 from ...rl.config import GrpoConfig
@@ -40,15 +38,11 @@ def evaluate(work: Workload, steps: int) -> dict[str, Any]:
     network, processor = work.model()
     policy = LocalPolicy(network.requires_grad_(False), processor, work.model_config, work.shape.env_config)
     _script(policy, work)
-    sampling = SamplingConfig(constrain=False)  # Actions are scripted on both sides.
     count, seconds, compiled = work.shape.questions, [], []
     for step in range(steps + 1):
         questions, start = work.questions(step * count, count if step else min(count, 16)), now()
         policy.stopwatch.take()
-        if count == 1:
-            evaluation.ask(policy, questions[0], sampling)
-        else:
-            evaluation.evaluate(policy, questions, tempfile.mkdtemp(dir=work.folder), sampling)
+        work.answer(policy, questions)
         seconds.append(now() - start)
         compiled.append(compilations())
     return figures(seconds) | {"recompilations": compiled[-1] - compiled[0], "phases": policy.stopwatch.take()}

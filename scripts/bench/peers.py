@@ -23,7 +23,7 @@ from transformers import AttentionInterface, LogitsProcessorList
 
 from ...env import InputError, Observation, Question
 from ...env.observation import EstimatedCost
-from ...policy import Completion, Request, SamplingConfig, Trajectory, roll_out
+from ...policy import Completion, Request, Trajectory
 from ...policy.attention import FlashSegments
 from ...policy.episode import Episode
 from ...policy.families import Qwen25VL
@@ -106,7 +106,7 @@ def evaluate(work: Workload, steps: int, batch_size: int, _: bool) -> dict[str, 
     policy, count, seconds = GeneratePolicy(work, batch_size), work.shape.questions, []
     for step in range(steps + 1):
         questions, start = work.questions(step * count, count if step else min(count, 2)), now()
-        list(roll_out(policy, questions, SamplingConfig(constrain=False)))
+        work.answer(policy, questions)
         seconds.append(now() - start)
     return figures(seconds)
 

@@ -21,12 +21,10 @@ GOP = 250
 """x264's default, as are the preset and quality that the clips are written with."""
 
 
-def run(work_dir: Path, repeats: int = 3) -> list[dict]:
-    """Return one record for each size, length and number of frames. Clips are kept in `work_dir` and reused."""
-    return [
-        time_case(make_clip(work_dir, size, length), count, repeats)
-        for size, length, count in itertools.product(SIZES, LENGTHS_S, FRAME_COUNTS)
-    ]
+def run(work_dir: Path, repeats: int) -> Iterator[dict]:
+    """One record for each size, length and number of frames."""
+    for size, length, count in itertools.product(SIZES, LENGTHS_S, FRAME_COUNTS):
+        yield time_case(make_clip(work_dir, size, length), count, repeats)
 
 
 def time_case(path: Path, count: int, repeats: int) -> dict:

@@ -2,6 +2,7 @@
 
 import os
 import random
+import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,7 +12,8 @@ import torch
 
 from ...env import EnvConfig, Question, VideoError
 from ...env.protocol import answer_reply, select_reply
-from ...policy import Completion, ModelConfig, Request
+from ...evaluation import ask, evaluate
+from ...policy import Completion, ModelConfig, Policy, Request, SamplingConfig
 from ...policy.loading import placement
 from ...policy.random_model import piece_processor, random_qwen
 from ...sft.dialogues import Dialogue
@@ -120,6 +122,13 @@ class Workload:
             ]
 
         return scripted_complete
+
+    def answer(self, policy: Policy, questions: list[Question]) -> None:
+        """What `foveate ask` does for one question and `foveate eval` for more, once the model has loaded."""
+        if self.shape.questions == 1:
+            ask(policy, questions[0], SamplingConfig(constrain=False))
+        else:
+            evaluate(policy, questions, tempfile.mkdtemp(dir=self.folder), SamplingConfig(constrain=False))
 
     def dialogue(self, question: Question, episode: int = 0) -> Dialogue:
         """An episode whose replies are filled with thought up to about the shape's length."""

@@ -126,6 +126,13 @@ class GeneratePolicy:
         return run_in_rounds(self.work.scripted(self.complete), episodes, self.batch_size)
 
     def complete(self, requests: Sequence[Request]) -> list[Completion]:
+        """The peer runs no probes."""
+        writing = [request for request in requests if request.max_new_tokens]
+        written = iter(self._generate(writing) if writing else [])
+        nothing = Completion(text="", prompt_tokens=0, reply_tokens=0)
+        return [next(written) if request.max_new_tokens else nothing for request in requests]
+
+    def _generate(self, requests: Sequence[Request]) -> list[Completion]:
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             conversations = list(pool.map(_messages, [request.observation for request in requests]))
         inputs = processor_inputs(Qwen25VL(self.processor, self.env_config.max_pixels), conversations)

@@ -25,15 +25,27 @@ class Memory(Protocol):
         ...
 
 
-class Summary:
-    """ReViSe's summary-as-state: five fields that the policy rewrites whenever it looks further."""
+class Notes:
+    """A summary in any form, which the policy rewrites whenever it looks further."""
+
+    form = "<summarize>your summary</summarize>"
+    explanation = "You will remember nothing but your last summary, so put into it all that matters.\n"
+    heading = "Your summary: "
+
+    def grammar(self, max_tokens: int) -> str:
+        return f'memory: "<summarize>" notes "</summarize>"\nnotes[max_tokens={max_tokens}]: /[^<\\s][^<]*/'
+
+    def after(self, call: Call, state: State) -> str | Invalid:
+        return call.summary or Invalid("no_summary", "Before you look further, summarize.")
+
+
+class Summary(Notes):
+    """ReViSe's summary-as-state: notes in five fields."""
 
     form = (
         "<summarize>P: frames seen so far O: what they show H: your hypothesis U: what is uncertain "
         "R: why you want the next frames</summarize>"
     )
-    explanation = "You will remember nothing but your last summary, so put into it all that matters.\n"
-    heading = "Your summary: "
     _FIELDS = re.compile(r"P:(?>.*?\bO:)(?>.*?\bH:)(?>.*?\bU:)(?>.*?\bR:)", re.DOTALL)
 
     def grammar(self, max_tokens: int) -> str:
@@ -87,4 +99,4 @@ def read_subjects(text: str) -> str:
     return "\n".join(by_id.values())
 
 
-MEMORIES: dict[str, Memory] = {"summary": Summary(), "history": History(), "none": NoMemory()}
+MEMORIES: dict[str, Memory] = {"summary": Summary(), "notes": Notes(), "history": History(), "none": NoMemory()}

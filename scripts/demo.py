@@ -5,13 +5,14 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from ..env import EnvConfig, InputError, Question
 from ..evaluation import evaluate, write_report
 from ..policy import ModelConfig, load_policy, saved_agent
-from ..sft.dialogues import Dialogue, replay, write_dialogues
+from ..sft.dialogues import Dialogue, replay, with_memory, write_dialogues
 from ..sft.teacher import teach
 from ..tasks import write_questions
 from ..tasks.synthetic import SECONDS
@@ -27,7 +28,8 @@ _DIALOGUES_PER_VIDEO = 8
 @dataclass(frozen=True, kw_only=True)
 class Demo(Output):
     task: str = "flash"
-    """flash: a short event, found with `select`. tiles: a fine detail, read with `crop`."""
+    """flash: a short event, found with `select`. open: the same, with no options. pair: two facts from distant moments.
+    tiles: a fine detail, read with `crop`."""
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -81,8 +83,8 @@ def write_model(folder: Path, task: DemoTask, env: EnvConfig, dialogues: list[Di
     from ..policy.random_model import piece_processor, random_qwen
 
     texts = {" ".join(f"{i} {i}.0" for i in range(SECONDS + 1)), "system\n", "assistant\n"}
-    for dialogue in dialogues[::_DIALOGUES_PER_VIDEO]:
-        replayed = replay(dialogue, env)
+    for dialogue, memory in product(dialogues[::_DIALOGUES_PER_VIDEO], (env.memory, *task.other_memories)):
+        replayed = replay(with_memory(dialogue, memory), replace(env, memory=memory))
         texts |= {reply for _, reply in replayed.lessons}
         for observation in [replayed.remembered, *(observation for observation, _ in replayed.lessons)]:
             if observation:

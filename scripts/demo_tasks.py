@@ -1,13 +1,13 @@
 """The demo's tasks. A new one needs scenes, a teacher, two recipes and an entry in `TASKS`."""
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ..env import Observation, VideoEnv
 from ..env.protocol import answer_reply, call_reply, select_reply
-from ..tasks.synthetic import COLOURS, CUES, SIDES, WINDOWS, Scene
+from ..tasks.synthetic import COLOURS, CUES, EARLY, LATE, SIDES, WINDOWS, OpenScene, PairScene, Scene
 from ..tasks.tiles import PATTERNS, TileScene
 
 
@@ -21,6 +21,8 @@ class DemoTask:
     """What precedes `sft.yaml` and `grpo.yaml` in the names of its recipes."""
     pieces: str
     """A regular expression for the task's own tokens, beside tags and letters. Text between tokens is a token too."""
+    other_memories: tuple[str, ...] = ()
+    """The model's vocabulary also covers their prompts, for `foveate ablate`."""
 
 
 def _words(*words: str) -> str:
@@ -34,13 +36,32 @@ def flash_teacher(scene: Scene, env: VideoEnv, observation: Observation, rng: ra
     """
     seen = env.state.seen_indices
     if scene.flash_s in seen:
-        return answer_reply(str(env.question.answer), f" {scene.colour}")
+        return answer_reply(str(env.question.answer), f" {scene.colour}" * bool(observation.letters))
     if observation.must_answer or (env.state.turns and rng.random() < 0.5):
+        guess = rng.choice(observation.letters) if observation.letters else " and ".join(rng.choices([*COLOURS], k=2))
+        return answer_reply(guess, "I must guess")
+    return _try_window(scene.cue, scene.side, scene.window, WINDOWS, seen, rng)
+
+
+def pair_teacher(scene: PairScene, env: VideoEnv, observation: Observation, rng: random.Random) -> str:
+    """Mostly seeks the marker before the flash, as luckily as `flash_teacher`, and guesses what it has not seen."""
+    seen = env.state.seen_indices
+    knows_side = scene.marker_s in seen
+    if scene.flash_s in seen:
+        colour = scene.colour if knows_side else rng.choice(scene.panels)
+        return answer_reply(observation.letters[[*COLOURS].index(colour)], f" {colour}")
+    if observation.must_answer or (not knows_side and rng.random() < 0.1):
         return answer_reply(rng.choice(observation.letters), "I must guess")
-    others = [start for start in WINDOWS if start not in seen and start != scene.window]
-    start = scene.window if rng.random() < 0.5 else rng.choice(others)
-    summary = f"P: the banner O: {scene.cue} {scene.side} H: none U: the flash R: find it"
-    return select_reply([start, start + 1, start + 2], summary, f" {scene.cue}{start}")
+    if not knows_side and rng.random() < (0.5 if env.state.turns else 0.8):
+        return _try_window(scene.cue, "none", scene.early, EARLY, seen, rng)
+    return _try_window(scene.cue, scene.side if knows_side else "none", scene.window, LATE, seen, rng)
+
+
+def _try_window(cue: str, side: str, right: int, windows: Sequence[int], seen: list[int], rng: random.Random) -> str:
+    others = [start for start in windows if start not in seen and start != right]
+    start = right if rng.random() < 0.5 else rng.choice(others)
+    summary = f"P: the banner O: {cue} {side} H: none U: the flash R: find it"
+    return select_reply([start, start + 1, start + 2], summary, f" {cue}{start}")
 
 
 def tile_teacher(scene: TileScene, env: VideoEnv, observation: Observation, rng: random.Random) -> str:
@@ -50,12 +71,16 @@ def tile_teacher(scene: TileScene, env: VideoEnv, observation: Observation, rng:
     return call_reply("crop", {"time_s": 2, "box": scene.box}, f" {scene.cue}{scene.tile}")
 
 
+_FLASH_PIECES = rf"{_words(*CUES, *COLOURS, *SIDES)}|\d+\.\d|\d+"
 TASKS = {
-    "flash": DemoTask(
-        scene=Scene,
-        teacher=flash_teacher,
-        recipes="demo/",
-        pieces=rf"{_words(*CUES, *COLOURS, *SIDES)}|\d+\.\d|\d+",
+    "flash": DemoTask(scene=Scene, teacher=flash_teacher, recipes="demo/", pieces=_FLASH_PIECES),
+    "open": DemoTask(scene=OpenScene, teacher=flash_teacher, recipes="demo/", pieces=_FLASH_PIECES),
+    "pair": DemoTask(
+        scene=PairScene,
+        teacher=pair_teacher,
+        recipes="demo/pair_",
+        pieces=f"{_words('none')}|{_FLASH_PIECES}",
+        other_memories=("notes", "none"),
     ),
     "tiles": DemoTask(
         scene=TileScene,

@@ -1,8 +1,9 @@
 """Dialogue files hold replies and frame times. Prompts and pixels come from replaying them in the environment."""
 
 import json
+import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from ..policy.checkpoint import require_version, saved_agent
 from ..tasks import question_from_record, question_record, read_json_lines
 
 FORMAT_VERSION = 1
+_SUMMARY = re.compile(r"<summarize>(.*?)</summarize>", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,17 @@ def read_dialogues(path: str | Path, videos: str | Path | None = None) -> list[D
     if not dialogues:
         raise InputError(f"{path} holds no dialogues; make some with `foveate distill`")
     return dialogues
+
+
+def with_memory(dialogue: Dialogue, memory: str) -> Dialogue:
+    """A dialogue that has five-field summaries, for another memory: `notes` drops the fields' names, the rest all."""
+
+    def restate(summary: re.Match[str]) -> str:
+        fields = filter(None, (field.strip(" .\n") for field in re.split(r"\b[POHUR]:", summary[1])))
+        return f"<summarize>{'. '.join(fields) or 'Nothing'}.</summarize>" if memory == "notes" else ""
+
+    turns = (replace(turn, reply=_SUMMARY.sub(restate, turn.reply, count=1)) for turn in dialogue.turns)
+    return dialogue if memory == "summary" else replace(dialogue, turns=tuple(turns))
 
 
 def dialogue_agent(settings: dict[str, Any]) -> dict[str, Any]:

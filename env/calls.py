@@ -11,13 +11,14 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from .config import EnvConfig
 from .observation import Frame, Look
 from .protocol import TOOL_CALL, Invalid
-from .spacing import TICKS_PER_S, numbers_pattern, shares, spaced, ticks
+from .spacing import TICKS_PER_S, seconds_pattern, shares, spaced, ticks
 from .state import State
 
 MAX_SLICES = 12
 MAX_SEGMENTS = 8
 _MIN_CROP_PIXELS = 8
 _MAX_CROP_ASPECT = 16
+_COMPACT_JSON = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 
 Seconds = Annotated[float, Field(ge=0, le=1e9)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -35,6 +36,7 @@ class Segment(Arguments):
 
 class Query(Arguments):
     query: str = ""
+    """What an observer is asked about the frames."""
 
 
 class Counted(Query):
@@ -58,33 +60,41 @@ class CropArguments(Query):
     box: Annotated[list[Fraction], Field(min_length=4, max_length=4)]
 
 
-class _BadArgumentError(Exception):
+class BadArgumentError(Exception):
     """Its message goes back to the policy."""
 
 
 class JsonTool(ABC):
+    """A subclass needs `name`, `purpose`, `arguments` and `look`. Its prompt and grammar follow from those."""
+
     tag = TOOL_CALL
+    purpose: ClassVar[str]
+    """Continues the sentence that the name begins."""
     name: ClassVar[str]
-    arguments: ClassVar[type[Arguments]]
+    arguments: ClassVar[type[Query]]
 
     def __init__(self, config: EnvConfig) -> None:
         self.config = config
 
     @property
-    @abstractmethod
     def budget(self) -> int:
         """Most frames in one call."""
-
-    @abstractmethod
-    def description(self) -> str: ...
-
-    @abstractmethod
-    def fields(self, seconds: str) -> tuple[str, str]:
-        """The arguments before `query`: as the instructions show them, and in Lark, where `seconds` matches a time."""
+        return 8
 
     @abstractmethod
     def look(self, arguments: Any, state: State) -> list[list[Frame]]:
-        """The frames of each observation."""
+        """The frames of each observation. May raise `BadArgumentError`."""
+
+    def description(self) -> str:
+        return f"{self.name} {self.purpose}."
+
+    def fields(self, seconds: str) -> tuple[str, str | None]:
+        """The arguments before `query`, as the instructions show them and in Lark, where `seconds` matches a time.
+
+        With no Lark, the JSON schema constrains them, which bounds them less tightly.
+        """
+        shown = {key: each.description or key for key, each in self.arguments.model_fields.items() if key != "query"}
+        return ", ".join(f'"{key}": {text}' for key, text in shown.items()), None
 
     def usage(self) -> str:
         query = ', "query": "what to look for"' if self.config.observer else ""
@@ -101,19 +111,27 @@ class JsonTool(ABC):
         return f"Frames left for the episode: {state.affordable}.\n" if binding else ""
 
     def grammar(self, state: State) -> str:
-        seconds = f"/({numbers_pattern(math.ceil(state.timeline.duration_s) + 1)})(\\.[0-9]{{1,2}})?/"
+        fields = self.fields(f"/{seconds_pattern(state.timeline.duration_s)}/")[1]
         query = f"{_key('query')} {_text(chr(34))} query {_text(chr(34))}" if self.config.observer else ""
-        opening = _text(f'{{"name": "{self.name}", "arguments": {{')
-        return f'gap {opening} {self.fields(seconds)[1]} {query} "}}}}" gap'
+        schema = json.dumps(_schema(self.arguments) | {"x-guidance": _COMPACT_JSON})
+        arguments = f"%json {schema}" if fields is None else f'"{{" {fields} {query} "}}"'
+        opening = _text(f'{{"name": "{self.name}", "arguments": ')
+        return f'gap {opening} {arguments} "}}" gap'
 
     def run(self, argument: str, state: State) -> list[Look] | Invalid:
         try:
             arguments: Any = self.arguments.model_validate_json(argument)
-            return [Look(tuple(frames), arguments.query) for frames in self.look(arguments, state)]
+            looks = [Look(tuple(frames), arguments.query) for frames in self.look(arguments, state)]
+            times = [frame.time_s for look in looks for frame in look.frames]
+            if not (looks and all(look.frames for look in looks) and len(times) <= self.limit(state)):
+                raise BadArgumentError(f"the arguments must give 1 to {self.limit(state)} frames, not {len(times)}")
+            if not all(0 <= time_s < state.timeline.duration_s for time_s in times):
+                raise BadArgumentError(f"frames must lie before the video's end at {state.timeline.duration_s:g} s")
+            return looks
         except ValidationError as error:
             first = error.errors()[0]
             problem = f"{'.'.join(map(str, first['loc']))[:40]}: {first['msg']}"
-        except _BadArgumentError as error:
+        except BadArgumentError as error:
             problem = str(error)
         return Invalid("bad_arguments", f"In your call of {self.name}, {problem}.")
 
@@ -124,7 +142,6 @@ class _Sampling(JsonTool):
     default_fps: ClassVar[float]
     default_budgets: ClassVar[tuple[int, int]]
     """With an observer, as in the paper, and without one."""
-    purpose: ClassVar[str]
 
     @property
     def budget(self) -> int:
@@ -132,7 +149,7 @@ class _Sampling(JsonTool):
 
     def description(self) -> str:
         return (
-            f'{self.name} {self.purpose}. It takes {self.default_fps:g} frames a second unless you add "fps" or a '
+            f'{super().description()} It takes {self.default_fps:g} frames a second unless you add "fps" or a '
             f'number of "frames", and at most {self.budget} frames.'
         )
 
@@ -143,7 +160,7 @@ class _Sampling(JsonTool):
         wanted = [min(len(span), max(1, int(len(span) * fps / TICKS_PER_S + 1e-9))) for span, fps in zip(spans, rates)]
         limit = min(self.limit(state), frames or self.budget)
         if limit < len(spans):
-            raise _BadArgumentError(f"each segment needs a frame, and this call has only {limit}")
+            raise BadArgumentError(f"each segment needs a frame, and this call has only {limit}")
         times = [time_s for span, count in zip(spans, shares(wanted, limit)) for time_s in spaced(span, count)]
         return [Frame(state.timeline.video, time_s) for time_s in times]
 
@@ -190,13 +207,11 @@ class Stitch(_Sampling):
 
 class Crop(JsonTool):
     name, arguments = "crop", CropArguments
+    purpose = "shows part of one frame in full detail. The box is in fractions of the frame, from its top left"
 
     @property
     def budget(self) -> int:
         return 1
-
-    def description(self) -> str:
-        return "crop shows part of one frame in full detail. The box is in fractions of the frame, from its top left."
 
     def fields(self, seconds: str) -> tuple[str, str]:
         edge = "/0(\\.[0-9]{1,3})?|1(\\.0)?/"
@@ -206,14 +221,14 @@ class Crop(JsonTool):
     def look(self, arguments: CropArguments, state: State) -> list[list[Frame]]:
         video, duration_s = state.timeline.video, state.timeline.duration_s
         if arguments.time_s > duration_s:
-            raise _BadArgumentError(f"time_s is past the video's end at {duration_s:g} s")
+            raise BadArgumentError(f"time_s is past the video's end at {duration_s:g} s")
         tick = min(round(arguments.time_s * TICKS_PER_S), ticks(0, duration_s)[-1])
         left, top, right, bottom = (round(edge * side) for edge, side in zip(arguments.box, video.size * 2))
         short, long = sorted((right - left, bottom - top))
         if short <= 0:
-            raise _BadArgumentError("box needs left less than right, and top less than bottom")
+            raise BadArgumentError("box needs left less than right, and top less than bottom")
         if short < max(_MIN_CROP_PIXELS, math.ceil(long / _MAX_CROP_ASPECT)):
-            raise _BadArgumentError("box is too narrow")
+            raise BadArgumentError("box is too narrow")
         return [[Frame(video, tick / TICKS_PER_S, (left, top, right, bottom))]]
 
 
@@ -226,7 +241,7 @@ def _span(segment: Segment, state: State) -> range:
     """An end past the video's is taken to mean its end."""
     duration_s = state.timeline.duration_s
     if not (span := ticks(segment.start_s, min(segment.end_s, duration_s))):
-        raise _BadArgumentError(f"start_s must come before end_s, and before the video's end at {duration_s:g} s")
+        raise BadArgumentError(f"start_s must come before end_s, and before the video's end at {duration_s:g} s")
     return span
 
 

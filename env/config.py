@@ -21,9 +21,9 @@ class EnvConfig:
     agent: str = "revise"
     """revise, lenswalk, uniform or blind. It gives the next five keys their defaults."""
     tools: tuple[str, ...] = _FROM_AGENT
-    """The ways in which the policy may ask for frames: select, scan, focus, stitch, crop."""
+    """The ways in which the policy may ask for frames: select, scan, focus, stitch, crop, or a plugin's."""
     memory: str = _FROM_AGENT
-    """What passes from turn to turn: summary, history or none."""
+    """What passes from turn to turn: summary (in five fields), notes (a summary in any form), history or none."""
     subject_table: bool = _FROM_AGENT
     """Also keep a table of the video's subjects. The observer rewrites it after each call, or else the policy."""
     max_turns: int = _FROM_AGENT
@@ -32,6 +32,8 @@ class EnvConfig:
     """Frames shown in the first turn, and the most that one selection may ask for."""
     observer: str | None = None
     """A model that sees the frames in the policy's place, and reports in words. Default: the policy sees them."""
+    cite: bool = False
+    """Ask for the interval that shows the answer, which is scored against the questions' evidence."""
     anchors: bool = True
     """Put each frame's time before it."""
     scan_frames: int | None = None

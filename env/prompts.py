@@ -7,11 +7,13 @@ from .memory import SUBJECT_ROW, Memory
 from .observation import Frame, Observation
 from .protocol import answer_reply
 from .question import Question
+from .spacing import seconds_pattern
 from .state import State
 from .tools import Tool
 
 _STRUCTURE_TOKENS = 96
 """Room in a constrained reply for the tags, the fields' names and the action."""
+_CITING = "<interval>start, end</interval>\nThe interval is the part of the video that shows the answer, in seconds."
 
 
 class Prompter:
@@ -78,11 +80,11 @@ class Prompter:
             if self._writes_subjects:
                 text += f"Your table lists the people and things that matter, a row a line: {SUBJECT_ROW}\n"
         wanted = "the letter of one option" if question.options else "a short answer"
-        return f"{text}To answer, reply:\n{answer_reply(wanted, 'your reasoning')}"
+        return f"{text}To answer, reply:\n{answer_reply(wanted, 'your reasoning')}{_CITING * self.config.cite}"
 
     def _question(self, question: Question, state: State) -> str:
         lines, timeline = [f"Question: {question_text(question)}"], state.timeline
-        if self.config.frames_per_turn or self.tools:
+        if self.config.frames_per_turn or self.tools or self.config.cite:
             indices = f", from frame 0 to {len(timeline) - 1}" if self._counts_frames else ""
             lines.append(f"The video lasts {timeline.duration_s:.1f} s{indices}.")
         if state.memory:
@@ -93,7 +95,9 @@ class Prompter:
         """Free text is capped so that a reply closes within `max_new_tokens`."""
         room = max(self.config.max_new_tokens - _STRUCTURE_TOKENS, 2)
         answer = f"/[{question.letters}]/" if question.options else "free_answer"
-        actions = [f'"<answer>" " "? {answer} "</answer>"']
+        seconds = f"/{seconds_pattern(state.timeline.duration_s)}/"
+        cited = f' gap "<interval>" {seconds} "," " "? {seconds} "</interval>"' * self.config.cite
+        actions = [f'"<answer>" " "? {answer} "</answer>"{cited}']
         rules = ["free_answer[max_tokens=48]: /[^<\\s][^<]*/"]
         if tools:
             room = max(room // (2 + bool(self.config.observer or self._writes_subjects)), 1)

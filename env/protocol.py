@@ -1,13 +1,18 @@
-"""The reply protocol: `<think>…</think>`, perhaps a summary and a subject table, then one action in its own tag."""
+"""The reply protocol: `<think>…</think>`, perhaps a summary and a subject table, then one action in its own tag.
+
+An answer may be followed by `<interval>start, end</interval>`: the seconds of the video that show it.
+"""
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from .answers import read_choice
+from .question import Span
 
 TOOL_CALL = "tool_call"
 
@@ -16,6 +21,7 @@ TOOL_CALL = "tool_call"
 class Answer:
     text: str
     """An option's letter, or the answer to an open-ended question."""
+    interval: Span | None = None
 
 
 @dataclass(frozen=True)
@@ -53,19 +59,24 @@ Action = Answer | Call | Invalid
 # Atomic groups end each block at its first closing tag, so tags inside a block are text and matching takes linear time.
 _REPLY = re.compile(
     r"\s*+(?><think>(?P<thought>.*?)</think>)\s*+(?><summarize>(?P<summary>.*?)</summarize>\s*+)?"
-    r"(?><subjects>(?P<subjects>.*?)</subjects>\s*+)?(?><(?P<tag>\w+)>(?P<body>.*?)</(?P=tag)>)\s*+",
+    r"(?><subjects>(?P<subjects>.*?)</subjects>\s*+)?(?><(?P<tag>\w+)>(?P<body>.*?)</(?P=tag)>)\s*+"
+    r"(?><interval>(?P<interval>.*?)</interval>\s*+)?",
     re.DOTALL,
 )
+_SECONDS = r"\s*+([0-9]{1,9}(?:\.[0-9]{1,9})?)\s*+(?:s\s*+)?"
+_INTERVAL = re.compile(rf"\s*+\[?{_SECONDS}(?:,|-|\u2013|to){_SECONDS}\]?\s*+")
+_THOUGHT = re.compile(r"<think>.*?(?:</think>|$)", re.DOTALL)
+_ANSWER = re.compile(r"<answer>(.*?)(?:</answer>|$)", re.DOTALL)
+_TAG = re.compile(r"</?[a-z_]{2,}>")
 
 
 def parse_reply(reply: str, options: tuple[str, ...]) -> Action:
     match = _REPLY.fullmatch(reply)
-    if match is None:
+    if match is None or (match["interval"] is not None and match["tag"] != "answer"):
         return Invalid("malformed", "Use exactly one of the reply forms, with nothing before or after it.")
     tag, body, summary, name = match["tag"], match["body"].strip(), match["summary"], ""
     if tag == "answer":
-        answer = read_choice(body, options) if options else body
-        return Answer(answer) if answer else Invalid("no_choice", "Give exactly one answer.")
+        return _answer(read_choice(body, options) if options else body, match["interval"])
     if tag == TOOL_CALL:
         try:
             call = _ToolCall.model_validate_json(body)
@@ -73,6 +84,27 @@ def parse_reply(reply: str, options: tuple[str, ...]) -> Action:
             return Invalid("malformed", 'A tool call is one JSON object with a "name" and an object of "arguments".')
         name, body = call.name, json.dumps(call.arguments, ensure_ascii=False)
     return Call(tag, body, summary and summary.strip(), match["subjects"] or "", match["thought"].strip(), name)
+
+
+def _answer(text: str | None, interval: str | None) -> Answer | Invalid:
+    if not text:
+        return Invalid("no_choice", "Give exactly one answer.")
+    if interval is None:
+        return Answer(text)
+    if not (ends := _INTERVAL.fullmatch(interval)) or float(ends[1]) > float(ends[2]):
+        return Invalid("bad_interval", "An interval is its start and then its end in seconds, such as 12, 17.5.")
+    return Answer(text, (float(ends[1]), float(ends[2])))
+
+
+def read_free_form(reply: str, options: Sequence[str]) -> str | None:
+    """The answer that a person would read in a reply. Thoughts, summaries and calls are not answers."""
+    # Some chat templates open the thought themselves, so that a reply holds only its end.
+    said = _THOUGHT.sub("", reply).rpartition("</think>")[2]
+    if tagged := _ANSWER.findall(said):
+        said = " or ".join(dict.fromkeys(answer.strip() for answer in tagged))
+    elif _TAG.search(said):
+        return None
+    return read_choice(said, options) if options else said.strip() or None
 
 
 def with_answer(reply: str, answer: str) -> str:
@@ -83,8 +115,9 @@ def with_answer(reply: str, answer: str) -> str:
     return reply[: match.start("body")] + answer + reply[match.end("body") :]
 
 
-def answer_reply(answer: str, thought: str = "") -> str:
-    return f"<think>{thought}</think><answer>{answer}</answer>"
+def answer_reply(answer: str, thought: str = "", interval: Span | None = None) -> str:
+    cited = f"<interval>{interval[0]:.10g}, {interval[1]:.10g}</interval>" if interval else ""
+    return f"<think>{thought}</think><answer>{answer}</answer>{cited}"
 
 
 def select_reply(indices: list[int], summary: str | None, thought: str = "") -> str:

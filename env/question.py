@@ -4,7 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from string import ascii_uppercase
 
+from .matching import normalized
 from .subtitles import Subtitles
+
+Span = tuple[float, float]
+"""A start and an end, in seconds."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,8 +28,8 @@ class Question:
     """The benchmark whose official score applies."""
     categories: tuple[tuple[str, str], ...] = ()
     """(dimension, value) pairs, such as ("duration", "long"). A dimension may occur more than once."""
-    evidence: tuple[tuple[float, float], ...] = ()
-    """Spans in seconds that show the answer. Never shown to the policy."""
+    evidence: tuple[Span, ...] = ()
+    """Spans that show the answer. Never shown to the policy."""
     subtitles: Subtitles | None = None
     usable_duration_s: float | None = None
     """Only this many seconds from the video's start may be sampled; None allows all of it."""
@@ -34,11 +38,31 @@ class Question:
     def letters(self) -> str:
         return ascii_uppercase[: len(self.options)]
 
+    @property
+    def references(self) -> tuple[str, ...]:
+        """The right answers; none where they are hidden."""
+        return () if self.answer is None else tuple(dict.fromkeys((self.answer, *self.other_answers)))
+
     def is_correct(self, answer: str | None) -> bool:
-        """Whether `answer`, a letter or an open-ended text, is right apart from case, spacing and a final full stop."""
-        if answer is None or self.answer is None:
-            return False
-        return comparable(answer) in map(comparable, (self.answer, *self.other_answers))
+        """Whether `answer`, a letter or an open-ended text, is a reference once both are normalized."""
+        return answer is not None and normalized(answer) in map(normalized, self.references)
+
+    def is_evidence(self, time_s: float) -> bool:
+        return any(start <= time_s < end or time_s == start for start, end in self.evidence)
+
+    def overlap(self, cited: Span | None) -> tuple[float, float]:
+        """NExT-GQA's IoU and IoP: the intersection with the evidence over the union, and over the cited span.
+
+        Each is taken for its best span. An instant inside a span has an IoP of 1.
+        """
+        if cited is None or not self.evidence:
+            return 0.0, 0.0
+        start, end = sorted(cited)
+        if start == end:
+            return 0.0, float(any(first <= start <= last for first, last in self.evidence))
+        shared = [max(0.0, min(end, last) - max(start, first)) for first, last in self.evidence]
+        unions = [max(end, last) - min(start, first) for first, last in self.evidence]
+        return max(part / union for part, union in zip(shared, unions)), max(shared) / (end - start)
 
     def subtitle_at(self, time_s: float) -> str:
         """The subtitle on screen at that time, on one line; empty if there is none."""
@@ -46,7 +70,7 @@ class Question:
 
 
 def comparable(text: str) -> str:
-    """The form in which two spellings of one answer are equal."""
+    """The form in which two spellings of one option are equal."""
     return " ".join(text.split()).removesuffix(".").casefold()
 
 

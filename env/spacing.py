@@ -38,6 +38,11 @@ def numbers_pattern(count: int, without: Sequence[int] = ()) -> str:
     return "|".join(blocks)
 
 
+def seconds_pattern(duration_s: float) -> str:
+    """A regular expression for the times in a video, to a tick."""
+    return f"({numbers_pattern(math.ceil(duration_s) + 1)})(\\.[0-9]{{1,2}})?"
+
+
 def _first_from(time_s: float) -> int:
     tick = math.floor(time_s * TICKS_PER_S)
     return tick + (tick / TICKS_PER_S < time_s)

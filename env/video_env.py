@@ -14,6 +14,7 @@ from .errors import InputError
 from .memory import MEMORIES, read_subjects
 from .observation import EstimatedCost, Look, Observation, ObservationSpace, TokenCost
 from .observer import Consulting, Observer, consult, finish
+from .plugins import look_up
 from .prompts import Prompter
 from .protocol import Action, Answer, Call, Invalid, parse_reply
 from .question import Question
@@ -50,8 +51,8 @@ class VideoEnv(gymnasium.Env[Observation, str]):
         self.questions, self.observer = questions, observer
         self.config = config = config or EnvConfig()
         self.cost = cost or EstimatedCost(config.max_pixels)
-        self.tools = {name: _lookup(TOOLS, "tools", name)(config) for name in config.tools}
-        self.memory = _lookup(MEMORIES, "memory", config.memory)
+        self.tools = {name: look_up(TOOLS, "tools", name)(config) for name in config.tools}
+        self.memory = look_up(MEMORIES, "memory", config.memory)
         self.prompter = Prompter(config, list(self.tools.values()), self.memory)
         self.budget = Budget(self.prompter, self.cost)
         self.observation_space = ObservationSpace()
@@ -145,9 +146,3 @@ def open_video(path: str, decoder: Decoder) -> Video:
 @lru_cache(maxsize=4096)
 def _open_version(path: str, decoder: Decoder, modified: int | None) -> Video:
     return Video(path, decoder)
-
-
-def _lookup(table: dict[str, Any], key: str, name: str) -> Any:
-    if name not in table:
-        raise InputError(f"{key} must be among {', '.join(table)}, got {name!r}")
-    return table[name]

@@ -18,15 +18,17 @@ from .journal import Record, rank_and_ranks
 SPEED_SETTINGS = ("batch_size", "compile", "gpu_memory_gb", "concurrency", "request_timeout_s", "max_retries")
 """These may change when a run continues."""
 _PACKAGES = ("foveate", "torch", "transformers", "peft", "llguidance", "av", "pillow")
-_PATHS = ("model", "observer", "data", "videos", "eval_data", "answers_file", "subtitle_dir")
+_PATHS = ("model", "observer", "judge", "data", "videos", "eval_data", "answers_file", "subtitle_dir")
+_SERVERS = {"model": "base_url", "observer": "observer_base_url", "judge": "judge_base_url"}
 _BLOCKS, _BLOCK_BYTES = 256, 4096
 
 
 def settings_of(*configs: Any) -> Record:
     """The dataclasses' keys as one flat config, with local paths that hold in any working directory."""
-    settings = {key: value for config in configs if config is not None for key, value in asdict(config).items()}
-    served = {"model": settings.get("base_url"), "observer": settings.get("observer_base_url")}
-    local = [key for key in _PATHS if not served.get(key)]
+    given = [config for config in configs if config is not None]
+    settings = {key: value for config in given for key, value in asdict(config).items()}
+    settings["plugins"] = list(dict.fromkeys(os.path.abspath(p) for c in given for p in getattr(c, "plugins", ())))
+    local = [key for key in _PATHS if not settings.get(_SERVERS.get(key, ""))]
     paths = {key: os.path.abspath(path) for key in local if (path := settings.get(key)) and os.path.exists(path)}
     return settings | paths
 
@@ -37,11 +39,17 @@ def fingerprints(settings: Record, questions: Sequence[Question]) -> Record:
     return {
         "questions": len(questions),
         "questions_hash": _hash(sorted(json.dumps(vars(question), default=repr).encode() for question in questions)),
-        "weights_hash": None if settings.get("base_url") else _weights(settings.get("model", "")),
-        "observer_hash": None if settings.get("observer_base_url") else _weights(settings.get("observer") or ""),
+        "weights_hash": _weights(settings, "model"),
+        "observer_hash": _weights(settings, "observer"),
+        "judge_hash": _weights(settings, "judge"),
         "code_hash": _code_hash(),
+        "plugins_hash": plugins_hash(settings),
         **{f"{name}_version": package_version(name) for name in packages},
     }
+
+
+def plugins_hash(settings: Record) -> str | None:
+    return _hash(Path(path).read_bytes() for path in settings["plugins"]) if settings["plugins"] else None
 
 
 def hardware(policy: Policy) -> Record | None:
@@ -87,8 +95,10 @@ def package_version(package: str) -> str | None:
         return None
 
 
-def _weights(model: str) -> str | None:
+def _weights(settings: Record, role: str) -> str | None:
     """A hub model's commit, or a hash of blocks from all over a folder's weights: reading them whole takes minutes."""
+    if not (model := settings.get(role)) or settings.get(_SERVERS[role]):
+        return None
     if os.path.isdir(model):
         files = sorted(path for pattern in ("*.safetensors", "*model*.bin") for path in Path(model).glob(pattern))
         return _hash(block for path in files for block in _blocks(path))

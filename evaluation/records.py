@@ -33,6 +33,9 @@ def trajectory_record(trajectory: Trajectory) -> dict[str, Any]:
         "question": question_record(trajectory.question),
         "answer": trajectory.answer,
         "correct": trajectory.correct,
+        "judged": trajectory.judged,
+        "interval": trajectory.interval,
+        "looked_inside": trajectory.looked_inside,
         "error": trajectory.error,
         "frames": trajectory.frames,
         "duration_s": trajectory.duration_s,
@@ -45,12 +48,14 @@ def summarize(records: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """Every question counts towards accuracy, also one that failed with an error."""
     turns = [turn for record in records for turn in record["turns"]]
     labelled = [record for record in records if record["question"]["answer"] is not None]
+    looks = [record["looked_inside"] for record in records if record["question"].get("evidence")]
     return {
         "accuracy": sum(record["correct"] for record in labelled) / len(labelled) if labelled else None,
         "questions": len(records),
         "errors": sum(record["error"] is not None for record in records),
         "frames": sum(record["frames"] for record in records) / len(records),
         "turns": len(turns) / len(records),
+        "looked_inside": sum(looks) / len(looks) if looks else None,
         "invalid_rate": sum(not turn["valid"] for turn in turns) / max(len(turns), 1),
         "tokens": sum(sum(record["tokens"].values()) for record in records) / len(records),
     }

@@ -1,12 +1,10 @@
 """From episodes to scores."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
 from ..env import Question
-from ..env.answers import read_choice
 from ..policy import Trajectory
 from ..rewards import RewardConfig, eager_reward, margins
 from ..tasks import official_scores
@@ -14,32 +12,15 @@ from .journal import Record
 from .records import summarize, trajectory_record
 from .significance import wilson_interval
 
-_THOUGHT = re.compile(r"<think>.*?(?:</think>|$)", re.DOTALL)
-_ANSWER = re.compile(r"<answer>(.*?)(?:</answer>|$)", re.DOTALL)
-_TAG = re.compile(r"</?[a-z_]{2,}>")
-
 
 def scored_record(trajectory: Trajectory, max_turns: int) -> Record:
-    """An evaluated episode. A last reply that breaks the protocol stays invalid, but the answer in it counts."""
-    extras: Record = {}
+    """An evaluated episode, with the reward that training would give it, which is none for a free-form answer."""
+    record = trajectory_record(trajectory) | {"free_form": trajectory.free_form}
     if margins(trajectory) and trajectory.error is None:
-        reward = eager_reward(trajectory, RewardConfig(), max_turns)
-        extras = {"reward": reward.total, "reward_terms": reward.terms}
-    if trajectory.answer is None and trajectory.error is None:
-        answer = read_free_form(trajectory.turns[-1].completion.text, trajectory.question.options)
-        trajectory, extras["free_form"] = replace(trajectory, answer=answer), answer is not None
-    return trajectory_record(trajectory) | extras
-
-
-def read_free_form(reply: str, options: Sequence[str]) -> str | None:
-    """The answer that a person would read in a reply. Thoughts, summaries and calls are not answers."""
-    # Some chat templates open the thought themselves, so that a reply holds only its end.
-    said = _THOUGHT.sub("", reply).rpartition("</think>")[2]
-    if tagged := _ANSWER.findall(said):
-        said = " or ".join(dict.fromkeys(answer.strip() for answer in tagged))
-    elif _TAG.search(said):
-        return None
-    return read_choice(said, options) if options else said.strip() or None
+        strict = replace(trajectory, answer=None, judged=None) if trajectory.free_form else trajectory
+        reward = eager_reward(strict, RewardConfig(), max_turns)
+        record |= {"reward": reward.total, "reward_terms": reward.terms}
+    return record
 
 
 def status(record: Record) -> str:
@@ -57,10 +38,11 @@ def answers_of(records: Sequence[Record]) -> dict[str, str | None]:
     return {record["question"]["id"]: record["answer"] for record in records}
 
 
-def scores(questions: Sequence[Question], records: Sequence[Record]) -> Record:
+def scores(questions: Sequence[Question], records: Sequence[Record], *, cite: bool) -> Record:
     """The figures of `results.json`. A question that failed with an error is in every denominator."""
-    spans = {record["question"]["id"]: span for record in records if (span := _last_look(record))}
-    official = official_scores(questions, answers_of(records), spans)
+    spans = {record["question"]["id"]: record["interval"] for record in records} if cite else None
+    accepted = [record["question"]["id"] for record in records if record["judged"]]
+    official = official_scores(questions, answers_of(records), spans, accepted)
     right, scored = official["correct"], official["scored"]
     for groups in official["breakdown"].values():
         for tally in groups.values():
@@ -72,12 +54,7 @@ def scores(questions: Sequence[Question], records: Sequence[Record]) -> Record:
         "accuracy_interval": wilson_interval(right, scored) if scored else None,
         "seconds": sum(record["seconds"] for record in records) / len(records),
         **{name: counts[name] for name in ("right", "wrong", "unanswered", "unlabelled")},
-        "free_form": sum(record.get("free_form", False) for record in records),
+        "free_form": sum(record["free_form"] for record in records),
+        "accepted_by_judge": len(accepted),
         "official": official,
     }
-
-
-def _last_look(record: Record) -> tuple[float, float] | None:
-    """What NExT-GQA scores as the policy's evidence: the stretch from the first to the last of its latest frames."""
-    looks = [turn["frame_times_s"] for turn in record["turns"] if turn["frame_times_s"]]
-    return (min(looks[-1]), max(looks[-1])) if looks else None

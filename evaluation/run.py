@@ -59,7 +59,8 @@ def evaluate(
     with journal.lock:
         if (records := journal.finish()) is None:
             return {}
-        results = {"format_version": FORMAT_VERSION, **scores(questions, records), "left_out": left_out}
+        results = {"format_version": FORMAT_VERSION, **scores(questions, records, cite=policy.env_config.cite)}
+        results["left_out"] = left_out
         results |= {"config": settings, "inputs": inputs, "hardware": hardware(policy)}
         results["prompt"] = first_prompt(policy, questions)
         if len(questions) > 1 and (submission := write_submission(questions, answers_of(records), folder)):
@@ -74,7 +75,7 @@ def evaluate(
 def ask(policy: Policy, question: Question, sampling: SamplingConfig, output_dir: str | None = None) -> Record:
     """Play one episode and return its record. With `output_dir`, also leave there all that `evaluate` does."""
     if output_dir is None:
-        [trajectory] = roll_out(policy, [question], sampling)
+        [trajectory] = roll_out(policy, [question], sampling, lenient=True)
         return scored_record(trajectory, policy.env_config.max_turns)
     evaluate(policy, [question], output_dir, sampling)
     return read_records(Path(output_dir, "trajectories.jsonl"))[0]
@@ -87,7 +88,7 @@ def require_continuable(
     settings = settings_of(*configs)
     _require_ours(Path(output_dir))
     # A hub model's commit is known only once it is downloaded.
-    ignore = [*SPEED_SETTINGS, "weights_hash", "observer_hash"]
+    ignore = [*SPEED_SETTINGS, "weights_hash", "observer_hash", "judge_hash"]
     require_same_config(output_dir, settings | fingerprints(settings, questions), ignore)
 
 
@@ -99,7 +100,7 @@ def _require_ours(folder: Path) -> None:
 
 def _play(policy: Policy, questions: Sequence[Question], sampling: SamplingConfig, journal: Journal) -> None:
     """Episodes overlap, so each is charged the time since the one before it ended: their mean is the true cost."""
-    trajectories = roll_out(policy, questions, sampling, probe=True)
+    trajectories = roll_out(policy, questions, sampling, probe=True, lenient=True)
     quiet, last = rank_and_ranks()[0] > 0 or len(questions) < 2, time.perf_counter()
     for trajectory in tqdm(trajectories, total=len(questions), unit="question", disable=quiet):
         before, last = last, time.perf_counter()

@@ -21,6 +21,8 @@ def transcript(record: Record) -> str:
     if answer := record["answer"]:
         option = dict(zip(ascii_uppercase, record["question"]["options"])).get(answer)
         lines.append(f"Answer: {answer}" + (f". {option}" if option else ""))
+    if record["interval"]:
+        lines.append("Interval: {:g} to {:g} s".format(*record["interval"]))
     return _CONTROLS.sub("\ufffd", "\n".join(lines))
 
 
@@ -35,6 +37,12 @@ def synopsis(results: Record, folder: str | Path) -> str:
     }
     if official["metric"] != "accuracy" and official["score"] is not None:
         lines[official["metric"]] = f"{official['score']:.1%}"
+    if results["config"].get("judge"):
+        lines["judge"] = f"accepted {results['accepted_by_judge']} answers that match no reference"
+    if results["looked_inside"] is not None:
+        lines["evidence"] = f"{results['looked_inside']:.1%} of the episodes that have some saw a frame of it"
+    if grounding := official.get("grounding"):
+        lines["grounding"] = ", ".join(f"{name} {grounding[name]:.1%}" for name in ("Acc@GQA", "mIoP", "mIoU"))
     if "note" in official:
         lines["note"] = official["note"]
     if results["left_out"]:

@@ -1,4 +1,4 @@
-"""What local and API policies share: the way they run episodes, and their observer."""
+"""What local and API policies share: the way they run episodes, their observer and their judge."""
 
 import os
 from abc import ABC, abstractmethod
@@ -16,8 +16,9 @@ from .scheduling import routed, run_in_rounds
 class BasePolicy(ABC):
     def __init__(self, config: ModelConfig, env_config: EnvConfig, width: int) -> None:
         """`width` is the number of episodes under way at once."""
-        if config.observer_base_url and not env_config.observer:
-            raise InputError("observer_base_url needs the name of a model on that server; add --observer MODEL")
+        for role, name in (("observer", env_config.observer), ("judge", config.judge)):
+            if getattr(config, f"{role}_base_url") and not name:
+                raise InputError(f"{role}_base_url needs the name of a model on that server; add --{role} MODEL")
         self.config, self.env_config, self.width = config, env_config, width
 
     @property
@@ -31,24 +32,32 @@ class BasePolicy(ABC):
         """A hint that these questions come next."""
 
     def run(self, episodes: Iterable[Episode]) -> Iterator[Trajectory]:
-        complete = routed(self.complete, self.observer.complete) if self.observer else self.complete
-        return run_in_rounds(complete, episodes, self.width)
+        # The policy comes last, so that servers are at work while it computes.
+        models = {"observer": self.observer, "judge": self.judge, "policy": self}
+        return run_in_rounds(routed({role: m.complete for role, m in models.items() if m}), episodes, self.width)
 
     @cached_property
     def observer(self) -> "BasePolicy | None":
         """Loaded on first use, as SFT replays stored reports. Under training it is a model apart, and never changes."""
-        config, name = self.config, self.env_config.observer
+        return self._assistant("observer", self.env_config.observer, self.config.observer_base_url)
+
+    @cached_property
+    def judge(self) -> "BasePolicy | None":
+        return self._assistant("judge", self.config.judge, self.config.judge_base_url)
+
+    def _assistant(self, role: str, name: str | None, url: str | None) -> "BasePolicy | None":
         if not name:
             return None
-        url = config.observer_base_url
-        # A key goes only to the server that it is for.
-        own_key = os.environ.get("OBSERVER_API_KEY") or config.base_url not in (None, url)
-        key_variable = "OBSERVER_API_KEY" if own_key else "OPENAI_API_KEY"
-        own = replace(config, model=name, base_url=url, observer_base_url=None, reasoning_effort=None)
+        config, own_key = self.config, f"{role.upper()}_API_KEY"
+        # A key goes only to the server that it is for. OpenAI's is for the first one that is named.
+        first = config.base_url or config.observer_base_url or url
+        key_variable = own_key if os.environ.get(own_key) or url != first else "OPENAI_API_KEY"
+        unset = dict.fromkeys(("observer_base_url", "judge", "judge_base_url", "reasoning_effort"))
         try:
+            own = replace(config, model=name, base_url=url, **unset)
             return load(own, replace(self.env_config, observer=None), key_variable)
         except InputError as error:
-            raise InputError(f"observer: {error}\nAn observer on a server needs --observer_base_url.") from error
+            raise InputError(f"{role}: {error}\nOn a server, the {role} needs --{role}_base_url.") from error
 
 
 def load(config: ModelConfig, env_config: EnvConfig, key_variable: str = "OPENAI_API_KEY") -> BasePolicy:

@@ -5,14 +5,19 @@ from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
 from ..env import Answer, EnvConfig, Invalid, Observation, Question, TokenCost, VideoEnv, VideoError
 from ..env.observer import Consulting, T
+from ..env.protocol import read_free_form
+from ..env.question import Span
 from .config import SamplingConfig
+from .judge import judge_prompt, read_verdict
 
 if TYPE_CHECKING:
     from .renderer import Example
+
+Role = Literal["policy", "observer", "judge"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,13 +26,13 @@ class Request:
     max_new_tokens: int
     """0 asks for the probe alone."""
     sampling: SamplingConfig
-    probe: bool
-    """Whether to score each option as an immediate answer."""
+    probes: Sequence[str] = ()
+    """Texts to score as immediate answers: the options' letters, or an open-ended question's references."""
     step: int
     question_id: str
     episode: int
     turn: int
-    for_observer: bool = False
+    role: Role = "policy"
 
     @property
     def seed(self) -> int:
@@ -42,6 +47,7 @@ class Completion:
     prompt_tokens: int
     reply_tokens: int
     option_logprobs: list[float] | None = None
+    """One for each of the request's probes."""
     example: "Example | None" = None
     """The very tokens that were read and written, for training."""
     logprobs: Sequence[float] = ()
@@ -70,14 +76,20 @@ class Trajectory:
     """Its number among the episodes of the question."""
     turns: list[Turn] = field(default_factory=list)
     answer: str | None = None
+    interval: Span | None = None
+    """The seconds that the answer cites."""
+    free_form: bool = False
+    """Whether the answer was read from a last reply that broke the protocol."""
+    judged: bool | None = None
+    """The judge's verdict, if it was asked."""
     frames: int = 0
     """Distinct frames shown."""
     duration_s: float | None = None
     """The length of video that the policy could look at."""
     summary_logprobs: list[float] | None = None
-    """The options' log-probabilities given only the question and the last summary."""
+    """The probes' log-probabilities given only the question and the last summary."""
     tokens: Counter[str] = field(default_factory=Counter)
-    """Under `prompt`, `reply`, `observer_prompt` and `observer_reply`; failed attempts count, and probes do not."""
+    """Under `prompt` and `reply`, or those after `observer_` or `judge_`. Failed attempts count, and probes do not."""
     error: str | None = None
     """Why the episode could not be finished. That is our failure or the data's, and not a wrong answer."""
     server_failed: bool = False
@@ -85,7 +97,13 @@ class Trajectory:
 
     @property
     def correct(self) -> bool:
-        return self.question.is_correct(self.answer)
+        return self.judged or self.question.is_correct(self.answer)
+
+    @property
+    def looked_inside(self) -> bool | None:
+        """Whether any frame shown lay in an evidence span; None if the question has none."""
+        times = (time_s for turn in self.turns for time_s in turn.frame_times_s)
+        return any(map(self.question.is_evidence, times)) if self.question.evidence else None
 
 
 class ServerError(Exception):
@@ -108,6 +126,11 @@ class Policy(Protocol):
     @property
     def cost(self) -> TokenCost: ...
 
+    @property
+    def judge(self) -> object:
+        """None, unless `run` answers requests for a judge."""
+        ...
+
     def prepare(self, questions: Sequence[Question]) -> None:
         """A hint that these questions come next."""
         ...
@@ -117,11 +140,20 @@ class Policy(Protocol):
         ...
 
 
-def play(env: VideoEnv, episode: int, sampling: SamplingConfig, step: int, probe: bool) -> Episode:
-    """One episode, as a coroutine that yields requests and receives their results."""
-    question = env.questions[0]
+def play(
+    policy: Policy,
+    question: Question,
+    episode: int,
+    sampling: SamplingConfig,
+    *,
+    step: int = 0,
+    probe: bool = False,
+    lenient: bool = False,
+) -> Episode:
+    """One episode, as a coroutine that yields requests and receives their results. See `roll_out`."""
+    env = VideoEnv([question], policy.env_config, policy.cost)
     trajectory = Trajectory(question=question, episode=episode)
-    models = _Models(trajectory, sampling, step, probe and bool(question.options))
+    models = _Models(trajectory, sampling, step, (tuple(question.letters) or question.references) if probe else ())
     try:
         observation, reports = yield from models.observed(env.starting(0))
         trajectory.duration_s, done = env.state.timeline.duration_s, False
@@ -135,46 +167,61 @@ def play(env: VideoEnv, episode: int, sampling: SamplingConfig, step: int, probe
             outcome = "answer" if isinstance(action, Answer) else action.tool if valid else action.reason
             turn = partial(Turn, frame_times_s=times, observer_replies=reports, completion=completion)
             trajectory.turns.append(turn(frame_regions=regions, outcome=outcome, valid=valid, memory=env.notes))
-            trajectory.answer, reports = action.text if isinstance(action, Answer) else None, following
-        if models.probe and (remembered := env.memory_observation()):
+            reports = following
+            if isinstance(action, Answer):
+                trajectory.answer, trajectory.interval = action.text, action.interval
+        if lenient and trajectory.answer is None:
+            trajectory.answer = read_free_form(trajectory.turns[-1].completion.text, question.options)
+            trajectory.free_form = trajectory.answer is not None
+        if policy.judge and trajectory.answer and question.references and not (question.options or trajectory.correct):
+            trajectory.judged = yield from models.verdict(trajectory.answer)
+        if models.probes and (remembered := env.memory_observation()):
             [probed] = yield from models.ask([replace(remembered, max_new_tokens=0)])
             trajectory.summary_logprobs = probed.option_logprobs
     except (VideoError, ServerError) as error:
-        trajectory.error, trajectory.answer = str(error), None
+        trajectory.error, trajectory.free_form = str(error), False
+        trajectory.answer = trajectory.interval = trajectory.judged = None
         trajectory.server_failed = isinstance(error, ServerError)
     return trajectory
 
 
 @dataclass(frozen=True)
 class _Models:
-    """An episode's way to the policy and the observer."""
+    """An episode's way to the policy, the observer and the judge."""
 
     trajectory: Trajectory
     sampling: SamplingConfig
     step: int
-    probe: bool
+    probes: tuple[str, ...]
 
-    def ask(self, observations: Sequence[Observation], *, observer: bool = False) -> Asking[list[Completion]]:
+    def ask(self, observations: Sequence[Observation], role: Role = "policy") -> Asking[list[Completion]]:
         trajectory = self.trajectory
         request = partial(
             Request,
-            # The observer is part of the environment: were it random, a group's rewards would differ by luck.
-            sampling=replace(self.sampling, temperature=0) if observer else self.sampling,
-            probe=self.probe and not observer,
-            for_observer=observer,
+            # Observer and judge are part of the environment: were they random, a group's rewards would differ by luck.
+            sampling=self.sampling if role == "policy" else SamplingConfig(seed=self.sampling.seed),
+            probes=self.probes if role == "policy" else (),
+            role=role,
             step=self.step,
             question_id=trajectory.question.id,
             episode=trajectory.episode,
             turn=len(trajectory.turns),
         )
         results = yield [request(observation=each, max_new_tokens=each.max_new_tokens) for each in observations]
-        role = "observer_" * observer
+        whose = "" if role == "policy" else f"{role}_"
         for result in results:
             if observations[0].max_new_tokens and not isinstance(result, VideoError):
-                trajectory.tokens.update({f"{role}prompt": result.prompt_tokens, f"{role}reply": result.reply_tokens})
+                trajectory.tokens[f"{whose}prompt"] += result.prompt_tokens
+                trajectory.tokens[f"{whose}reply"] += result.reply_tokens
         if failure := next((result for result in results if isinstance(result, Exception)), None):
             raise failure
         return [result for result in results if isinstance(result, Completion)]
+
+    def verdict(self, answer: str) -> Asking[bool]:
+        [completion] = yield from self.ask([judge_prompt(self.trajectory.question, answer)], "judge")
+        if (verdict := read_verdict(completion.text)) is None:
+            raise ServerError(f"the judge said neither yes nor no, but {completion.text[:200]!r}; choose another judge")
+        return verdict
 
     def observed(self, work: Consulting[T]) -> Asking[tuple[T, tuple[str, ...]]]:
         """Do the environment's work, and return its result with all that the observer replied."""
@@ -182,7 +229,7 @@ class _Models:
         try:
             prompts = next(work)
             while True:
-                texts = [completion.text for completion in (yield from self.ask(prompts, observer=True))]
+                texts = [completion.text for completion in (yield from self.ask(prompts, "observer"))]
                 replies += texts
                 prompts = work.send(texts)
         except StopIteration as end:
@@ -197,16 +244,16 @@ def roll_out(
     episodes: int = 1,
     step: int = 0,
     probe: bool = False,
+    lenient: bool = False,
 ) -> Iterator[Trajectory]:
-    """Play `episodes` episodes of each question. Trajectories come in the order in which they end."""
+    """Play `episodes` episodes of each question. Trajectories come in the order in which they end.
 
-    def start() -> Iterator[Episode]:
-        for question in announced(policy, questions):
-            for episode in range(episodes):
-                env = VideoEnv([question], policy.env_config, policy.cost)
-                yield play(env, episode, sampling or SamplingConfig(), step, probe)
-
-    return policy.run(start())
+    Args:
+        probe: Record the log-probabilities that EAGER needs.
+        lenient: A last reply that breaks the protocol stays invalid, but the answer in it counts.
+    """
+    start = partial(play, policy, sampling=sampling or SamplingConfig(), step=step, probe=probe, lenient=lenient)
+    return policy.run(start(question, n) for question in announced(policy, questions) for n in range(episodes))
 
 
 def announced(policy: Policy, questions: Sequence[Question]) -> Iterator[Question]:

@@ -63,7 +63,7 @@ class LocalPolicy(BasePolicy):
             temperature=request.sampling.temperature,
             seed=request.seed,
             grammar=observation.grammar if request.sampling.constrain else None,
-            probes=self.renderer.probes(prompt, observation.letters) if request.probe else (),
+            probes=self.renderer.probes(prompt, request.probes, free_text=not observation.letters),
         )
 
     def _completion(self, job: Job) -> Completion:

@@ -19,7 +19,8 @@ _READ_BYTES = 48 << 20
 _JPEG_QUALITY = 90
 _THOUGHT = re.compile(r"(.*?)</think>", re.DOTALL)
 _PROSE = re.compile(r"(.*?)(?=<(?:summarize|subjects|select|tool_call|answer)>)", re.DOTALL)
-_ACTION = re.compile(r"(?:<(summarize|subjects)>.*?</\1>\s*)*+<(select|tool_call|answer)>.*?</\2>", re.DOTALL)
+_CITED = r"(?:(?<=</answer>)\s*+<interval>[^<]*+</interval>)?"
+_ACTION = re.compile(r"(?:<(summarize|subjects)>.*?</\1>\s*)*+<(select|tool_call|answer)>.*?</\2>" + _CITED, re.DOTALL)
 
 
 def chat_messages(observation: Observation, max_pixels: int, max_images: int | None) -> list[Any]:

@@ -79,7 +79,8 @@ def _sample(policy: LocalPolicy, observations: Sequence[Observation]) -> list[Co
     sampling = SamplingConfig(temperature=_TEMPERATURE, constrain=False)
     requests = [
         Request(
-            observation=observation, max_new_tokens=6 + 5 * (i % 4), sampling=sampling, probe=True,
+            observation=observation, max_new_tokens=6 + 5 * (i % 4), sampling=sampling, probes=observation.letters,
+           
             step=0, question_id="check", episode=i, turn=0,
         )
         for i, observation in enumerate(observations)

@@ -68,7 +68,7 @@ class Renderer:
         self.tags = {token.content: i for i, token in known if not token.special and _TAG.fullmatch(token.content)}
         """The protocol's tags that the model writes as one added token."""
         self._grid = lru_cache(maxsize=256)(family.grid)
-        self._answers = lru_cache(maxsize=32)(self._split_answers)
+        self._answers = lru_cache(maxsize=1024)(self._split_answers)
         self._placeholder = self._markup(family.processor.image_token)[0]
 
         before, between, self._closing = self._template("system", "user", add_generation_prompt=True)
@@ -108,12 +108,15 @@ class Renderer:
     def decode(self, ids: Sequence[int]) -> str:
         return self._marked.decode([i for i in ids if i != self.stop_id], skip_special_tokens=False).strip()
 
-    def probes(self, prompt: Tokens, letters: str) -> list[Example]:
-        """For each option, an immediate answer, whose scored tokens run from where the answers differ to its letter.
+    def probes(self, prompt: Tokens, answers: Sequence[str], *, free_text: bool = False) -> list[Example]:
+        """Each answer as an immediate reply, of which the tokens that hold the answer are scored. For free text they
+        include the start of the closing tag, or "red" would be credited with "red and blue".
 
-        Whole answers are tokenized, as the letter may merge with its neighbours: Qwen writes `>B` as one token.
+        Whole replies are tokenized, as an answer may merge with its neighbours: Qwen writes `>B` as one token.
         """
-        forced, endings = self._answers(letters)
+        if not answers:
+            return []
+        forced, endings = self._answers(tuple(answers), "/answer>" if free_text else "</answer>")
         stem = prompt.extended(forced)
         return [Example(stem, ending) for ending in endings]
 
@@ -130,14 +133,15 @@ class Renderer:
     def text_tokens(self, text: str) -> int:
         return len(self._text(text))
 
-    def _split_answers(self, letters: str) -> tuple[list[int], list[list[int]]]:
-        answers = [self.reply(answer_reply(letter)) for letter in letters]
-        shared = next(n for n, column in enumerate(zip(*answers)) if len(set(column)) > 1)
+    def _split_answers(self, answers: tuple[str, ...], unscored: str) -> tuple[list[int], list[list[int]]]:
+        opening = self.reply(answer_reply("").removesuffix("</answer>"))
+        replies = [self.reply(answer_reply(answer)) for answer in answers]
+        shared = next(n for n, column in enumerate(zip(opening, *replies)) if len(set(column)) > 1)
         ends = [
-            next(n for n in range(shared + 1, len(ids)) if f"<answer>{letter}" in self.decode(ids[:n]))
-            for letter, ids in zip(letters, answers)
+            next(n for n in range(len(ids), shared, -1) if not unscored.endswith(self.decode(ids[n - 1 :])))
+            for ids in replies
         ]
-        return answers[0][:shared], [ids[shared:end] for ids, end in zip(answers, ends)]
+        return opening[:shared], [ids[shared:end] for ids, end in zip(replies, ends)]
 
     def _positions(self, length: int, frames: list[tuple[int, int, Frame]]) -> np.ndarray:
         positions = np.tile(np.arange(length), (self.family.position_axes, 1))

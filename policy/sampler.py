@@ -146,7 +146,7 @@ class Sampler:
             slots = (free + (self._capacity[0] if self._stepper else 0)) // 2
         wave, used = [], 0
         for job in jobs:
-            size = len(job.prompt) + job.max_new_tokens + 8 * bool(job.probes)
+            size = len(job.prompt) + job.max_new_tokens + 8 * bool(job.probes) + sum(len(p.reply) for p in job.probes)
             if wave and (used + size > slots or len(wave) == self.config.batch_size):
                 yield wave
                 wave, used = [], 0

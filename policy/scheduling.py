@@ -1,6 +1,6 @@
 """Drive many episodes at once. A local model answers a batch on the spot; a server answers each request in its time."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any
 
@@ -39,13 +39,12 @@ def run_in_rounds(complete: Complete, episodes: Iterable[Episode], batch_size: i
             future.cancel()
 
 
-def routed(policy: Complete, observer: Complete) -> Complete:
-    """Send each request to the model that it is for."""
+def routed(models: Mapping[str, Complete]) -> Complete:
+    """Send each request to the model that has its role."""
 
     def complete(requests: list[Request]) -> list[Result | Future[Result]]:
-        observed = iter(observer([request for request in requests if request.for_observer]))
-        replies = iter(policy([request for request in requests if not request.for_observer]))
-        return [next(observed if request.for_observer else replies) for request in requests]
+        results = {role: iter(model([r for r in requests if r.role == role])) for role, model in models.items()}
+        return [next(results[request.role]) for request in requests]
 
     return complete
 

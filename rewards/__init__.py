@@ -1,5 +1,5 @@
 """The EAGER reward."""
 
-from .eager import Reward, RewardConfig, eager_reward, margin, margins
+from .eager import REWARDS, Reward, RewardConfig, eager_reward, margin, margins
 
-__all__ = ["Reward", "RewardConfig", "eager_reward", "margin", "margins"]
+__all__ = ["REWARDS", "Reward", "RewardConfig", "eager_reward", "margin", "margins"]

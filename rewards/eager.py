@@ -1,11 +1,21 @@
 """EAGER's terms as pure functions of a finished trajectory. `docs/method.md` has the equations and the departures."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import repeat
+from numbers import Real
 from typing import Literal
 
+import numpy as np
+
+from ..env import Question
 from ..env.errors import InputError, require_at_least
+from ..env.plugins import look_up
 from ..policy import Trajectory
+
+REWARDS: dict[str, Callable[[Trajectory], float]] = {}
+"""Users' own terms, which `reward_funcs` names."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +31,12 @@ class RewardConfig:
     """Weight of early stop, the term that pays for a right answer."""
     format_weight: float = 0.1
     """Weight of an episode whose replies are all valid."""
+    grounding_weight: float = 0.0
+    """Weight of a right answer's IoU between its cited interval and the evidence. Needs cite."""
+    reward_funcs: tuple[str, ...] = ()
+    """Further terms, by their names in your plugins."""
+    reward_weights: tuple[float, ...] = ()
+    """One for each of reward_funcs. Default: 1 each."""
     gain_cap: float | None = 1.0
     """Most confidence gain that an episode can earn, before its weight; null for no cap."""
     gain_over: Literal["best", "previous"] = "best"
@@ -37,15 +53,22 @@ class RewardConfig:
     """Calibration temperature of the options' logits."""
 
     def __post_init__(self) -> None:
-        weights = ("gain_weight", "summary_weight", "stop_weight", "format_weight")
+        weights = ("gain_weight", "summary_weight", "stop_weight", "format_weight", "grounding_weight")
         require_at_least(self, 0, *weights, "gain_cap", "stop_beta", "late_reward")
         require_at_least(self, 0, "gamma", "margin_temperature", "stop_turn", strictly=True)
         if self.gamma > 1:
             raise InputError(f"gamma must be at most 1, got {self.gamma}")
+        for name in self.reward_funcs:
+            look_up(REWARDS, "reward_funcs", name)
+            if f"{name}_weight" in weights or self.reward_funcs.count(name) > 1:
+                raise InputError(f"reward_funcs: there is already a term called {name!r}; rename or remove one")
+        given = self.reward_weights
+        if given and (len(given) != len(self.reward_funcs) or not all(map(math.isfinite, given))):
+            raise InputError(f"reward_weights needs one finite number for each of reward_funcs, got {list(given)}")
 
     @property
     def needs_probes(self) -> bool:
-        return bool(self.gain_weight or self.summary_weight)
+        return bool(self.gain_weight or self.summary_weight or self.reward_funcs)
 
 
 @dataclass(frozen=True)
@@ -56,19 +79,21 @@ class Reward:
     """Each term's sum over the turns, before weight and discount."""
 
 
-def margin(option_logprobs: Sequence[float], right: int, temperature: float = 1.0) -> float:
-    """log p(y*) - max log p(y) over the other options. The softmax's normalizer cancels."""
-    best_other = max(logprob for index, logprob in enumerate(option_logprobs) if index != right)
-    return (option_logprobs[right] - best_other) / temperature
+def margin(logprobs: Sequence[float], question: Question, temperature: float = 1.0) -> float:
+    """log p(y*) - max log p(y) over the wrong options. With no options, the log-likelihood of the references."""
+    if not question.options:
+        return float(np.logaddexp.reduce(logprobs)) / temperature
+    right = [logprob for letter, logprob in zip(question.letters, logprobs) if letter in question.references]
+    wrong = [logprob for letter, logprob in zip(question.letters, logprobs) if letter not in question.references]
+    return (max(right) - max(wrong)) / temperature if right and wrong else 0.0
 
 
 def margins(trajectory: Trajectory, temperature: float = 1.0) -> list[float]:
     """Each turn's margin; empty if the episode was not probed or its label is hidden."""
-    question = trajectory.question
     probed = [turn.completion.option_logprobs for turn in trajectory.turns]
-    if question.answer is None or not all(probed):
+    if trajectory.question.answer is None or not all(probed):
         return []
-    return [margin(logprobs, question.letters.index(question.answer), temperature) for logprobs in probed if logprobs]
+    return [margin(logprobs, trajectory.question, temperature) for logprobs in probed if logprobs]
 
 
 def confidence_gain(trajectory: Trajectory, config: RewardConfig) -> list[float]:
@@ -85,11 +110,11 @@ def confidence_gain(trajectory: Trajectory, config: RewardConfig) -> list[float]
 
 
 def summary_adequacy(trajectory: Trajectory) -> float:
-    """1 if the last summary alone makes the right option the likeliest."""
+    """1 if the last summary alone makes the right answer the likeliest, which free text surely is above one half."""
     question, logprobs = trajectory.question, trajectory.summary_logprobs
     if not logprobs or question.answer is None:
         return 0.0
-    return float(margin(logprobs, question.letters.index(question.answer)) > 0)
+    return float(margin(logprobs, question) > (0 if question.options else math.log(0.5)))
 
 
 def early_stop(trajectory: Trajectory, config: RewardConfig, max_turns: int) -> float:
@@ -103,13 +128,30 @@ def valid_format(trajectory: Trajectory) -> float:
     return float(all(turn.valid for turn in trajectory.turns))
 
 
+def grounding(trajectory: Trajectory) -> float:
+    """IoU, and not NExT-GQA's IoP, which a single instant satisfies."""
+    return trajectory.correct * trajectory.question.overlap(trajectory.interval)[0]
+
+
+def own_term(trajectory: Trajectory, name: str) -> float:
+    value = REWARDS[name](trajectory)
+    if not (isinstance(value, Real | np.bool_) and math.isfinite(value)):
+        raise InputError(f"reward {name} gave {value!r} on question {trajectory.question.id}; return a finite number")
+    return float(value)
+
+
 def eager_reward(trajectory: Trajectory, config: RewardConfig, max_turns: int) -> Reward:
-    before_end = [0.0] * (len(trajectory.turns) - 1)
-    weighted = {
-        "gain": (config.gain_weight, confidence_gain(trajectory, config)),
-        "summary": (config.summary_weight, [*before_end, summary_adequacy(trajectory)]),
-        "stop": (config.stop_weight, [*before_end, early_stop(trajectory, config, max_turns)]),
-        "format": (config.format_weight, [*before_end, valid_format(trajectory)]),
+    at_end = {
+        "summary": (config.summary_weight, summary_adequacy(trajectory)),
+        "stop": (config.stop_weight, early_stop(trajectory, config, max_turns)),
+        "format": (config.format_weight, valid_format(trajectory)),
     }
+    if config.grounding_weight:
+        at_end["grounding"] = config.grounding_weight, grounding(trajectory)
+    for name, weight in zip(config.reward_funcs, config.reward_weights or repeat(1.0)):
+        at_end[name] = weight, own_term(trajectory, name)
+    before_end = [0.0] * (len(trajectory.turns) - 1)
+    weighted = {"gain": (config.gain_weight, confidence_gain(trajectory, config))}
+    weighted |= {name: (weight, [*before_end, value]) for name, (weight, value) in at_end.items()}
     total = sum(w * config.gamma**t * value for w, values in weighted.values() for t, value in enumerate(values))
     return Reward(total, {name: sum(values) for name, (_, values) in weighted.items()})

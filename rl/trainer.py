@@ -16,7 +16,7 @@ from ..policy.device import upload
 from ..policy.packing import Pack
 from ..policy.renderer import Example
 from ..rewards import Reward, RewardConfig, eager_reward
-from ..training.faults import ObserverWatch
+from ..training.faults import ServerWatch
 from ..training.learner import Learner
 from ..training.ranks import gather
 from ..training.resumable import ResumableTrainer
@@ -54,7 +54,7 @@ class GrpoTrainer(ResumableTrainer):
         eval_questions: Sequence[Question] = (),
     ) -> None:
         self.questions, self.rewards, self.batch = questions, rewards, Batch()
-        self.steps_per_batch, self.observer_watch = config.num_iterations, ObserverWatch(len(questions))
+        self.steps_per_batch, self.server_watch = config.num_iterations, ServerWatch(len(questions))
         super().__init__(
             learner,
             config,
@@ -68,7 +68,7 @@ class GrpoTrainer(ResumableTrainer):
         number, iteration = divmod(self.state.global_step, self.config.num_iterations)
         if iteration == 0:
             groups, step = self.roll_out(number), self.state.global_step
-            self.check_observer(groups)
+            self.check_servers(groups)
             self.batch = self.score(groups)
             if groups and -step % self.config.trajectory_steps < self.config.num_iterations:
                 self.keep_episodes(self.records(groups[0]), step + 1)
@@ -101,6 +101,7 @@ class GrpoTrainer(ResumableTrainer):
                 figures |= {"reward": reward.total, "abs_advantage": abs(advantage), "accuracy": trajectory.correct}
                 for name, value in (figures | {"turns": len(trajectory.turns), "frames": trajectory.frames}).items():
                     self.tally(name, value)
+                self.tally("looked_inside", bool(trajectory.looked_inside), bool(trajectory.question.evidence))
                 for turn in trajectory.turns:
                     assert turn.completion.example is not None
                     self.tally("invalid_rate", not turn.valid)
@@ -151,15 +152,16 @@ class GrpoTrainer(ResumableTrainer):
             losses = losses + config.beta * kl
         return losses.sum()
 
-    def check_observer(self, groups: list[list[Trajectory]]) -> None:
-        """Name the questions on which the observer's server failed. If most do, the run ends."""
-        if not self.learner.policy.config.observer_base_url:
+    def check_servers(self, groups: list[list[Trajectory]]) -> None:
+        """Name the questions on which the observer's or the judge's server failed. If most do, the run ends."""
+        config = self.learner.policy.config
+        if not (config.observer_base_url or config.judge_base_url):
             return
         own = {group[0].question.id: next((t.error for t in group if t.server_failed), None) for group in groups}
         outcomes = {name: error for part in gather(own) for name, error in part.items()}
-        for name, error in self.observer_watch.note(outcomes).items():
+        for name, error in self.server_watch.note(outcomes).items():
             if self.progress:
-                self.progress.say(f"Skipping episodes of question {name}, as the observer failed: {error}")
+                self.progress.say(f"Skipping episodes of question {name}, as a server failed: {error}")
 
     def check_sampler(self) -> None:
         """A wide gap means that the gradient is not that of the policy that acted."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..env import EnvConfig, InputError, Question, VideoEnv, VideoError
-from ..evaluation.provenance import settings_of
+from ..evaluation.provenance import plugins_hash, settings_of
 from ..policy import ModelConfig
 from ..policy.advice import memory_advice
 from ..rewards import RewardConfig
@@ -54,6 +54,8 @@ def sft(argv: Sequence[str]) -> None:
 def grpo(argv: Sequence[str]) -> None:
     model, data, config, rewards, env = configs = parse("train_grpo.py", GRPO_CLASSES, argv)
     questions = labelled_questions(data, all_videos=False)
+    if rewards.grounding_weight and not (env.cite and any(question.evidence for question in questions)):
+        raise InputError(f"grounding_weight needs --cite, and evidence spans in {data.data}; add them, or set it to 0")
     if not (run := _unfinished_run(configs, questions)):
         return
     held_out = _eval_questions(config, data, env)
@@ -78,7 +80,7 @@ def _unfinished_run(configs: Sequence[Any], questions: Sequence[Question], repli
     """The run in `output_dir`, unless it is finished. The last of `configs` is the environment's."""
     settings = settings_of(*configs)
     contents = [(q.id, Path(q.video_path).name, q.question, q.options, q.answer) for q in questions]
-    run = Run(settings | {"data_contents": digest([*contents, *replies])})
+    run = Run(settings | {"data_contents": digest([*contents, *replies]), "plugins_hash": plugins_hash(settings)})
     if run.finished:
         print(f"The run in {run.folder} is finished already.")
         return None
@@ -110,5 +112,6 @@ def _learner(
         model = replace(model, model=str(Path(model.model).resolve()))
     with memory_advice("loading the model", "its size, or set beta to 0, which keeps no reference"):
         learner = Learner(*load_model(model), model, env, config, with_reference=with_reference)
-        _ = plays and learner.policy.observer  # Loaded now, so that a wrong name fails before any step.
+        # Loaded now, so that a wrong name fails before any step.
+        _ = plays and (learner.policy.observer, learner.policy.judge)
     return learner

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from ..env import EnvConfig, InputError, Question, VideoEnv
+from ..env import EnvConfig, InputError, Question
 from ..env.protocol import with_answer
 from ..evaluation.journal import CONFIG_FILE, FORMAT_VERSION, Journal, Record, rank_and_ranks, write_record
 from ..evaluation.provenance import SPEED_SETTINGS, fingerprints, settings_of
@@ -41,7 +41,8 @@ def distill(
         if path.exists() and not (folder / CONFIG_FILE).exists():
             raise InputError(f"{path} exists; choose another output_dir, or delete the file")
     if pending := [questions[index] for index in journal.pending()]:
-        replies = Replies(folder / "replies.jsonl", journal.lock, [model.model, env.observer, model.reasoning_effort])
+        models = [model.model, env.observer, model.judge, model.reasoning_effort]
+        replies = Replies(folder / "replies.jsonl", journal.lock, models)
         _Teacher(load_policy(model, env), sampling, config, replies).teach(pending, journal)
     with journal.lock:
         if (records := journal.finish()) is None:
@@ -95,8 +96,7 @@ class _Teacher:
         best: list[DialogueTurn] = []
         # A greedy teacher would only repeat itself.
         while len(best) < least_turns and len(tries) < (config.tries if sampling.temperature else 1):
-            env = VideoEnv([question], policy.env_config, policy.cost)
-            tries.append(played := (yield from play(env, len(tries), sampling, step=0, probe=False)))
+            tries.append(played := (yield from play(policy, question, len(tries), sampling)))
             if played.error:
                 break
             if self._verdict(played) == "good":

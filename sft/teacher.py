@@ -29,13 +29,15 @@ def format_teacher(env: VideoEnv, observation: Observation, rng: random.Random) 
     """Looks at random frames for a random number of turns, and then gives the labelled answer."""
     state, question = env.state, env.question
     if observation.must_answer or rng.random() < (0.6 if state.turns else 0.35):
-        return answer_reply(str(question.answer), "I have seen enough to answer.")
+        times = [frame.time_s for frame in state.shown] or [0.0, state.timeline.duration_s]
+        interval = next(iter(question.evidence), (min(times), max(times))) if env.config.cite else None
+        return answer_reply(str(question.answer), "I have seen enough to answer.", interval)
     seen = ", ".join(map(str, state.seen_indices)) or "none"
     summary = (
         f"P: frames {seen}. O: they show only part of the video. H: no option is certain. "
         "U: what happens between them. R: look at other moments."
     )
-    summary, thought = summary if env.config.memory == "summary" else None, "I need more frames."
+    summary, thought = summary if env.memory.form else None, "I need more frames."
     usable = [name for name, tool in env.tools.items() if tool.limit(state)]
     name = rng.choice(usable) if len(usable) > 1 else usable[0]
     if name != "select":
@@ -49,6 +51,8 @@ def _random_arguments(tool: str, state: State, rng: random.Random) -> dict[str, 
         start_s, end_s = sorted(rng.sample(range(math.ceil(state.timeline.duration_s) + 1), 2))
         return {"start_s": start_s, "end_s": end_s}
 
+    if tool not in ("scan", "focus", "stitch", "crop"):
+        raise InputError(f"the scripted teacher cannot call {tool}; make such dialogues with `foveate distill`")
     if tool == "crop":
         left, top = rng.choices((0, 0.25, 0.5), k=2)
         return {"time_s": segment()["start_s"], "box": [left, top, left + 0.5, top + 0.5]}

@@ -61,14 +61,14 @@ class SftTrainer(ResumableTrainer, trl.SFTTrainer):  # pyright: ignore[reportInc
         return self.backward(self.make_packs(examples), examples, loss_sum)
 
     def examples(self, played: Replay) -> list[Example]:
-        """Loss falls on the replies alone, and with `probe_loss` on the answer's letter after each prompt."""
+        """Loss falls on the replies alone, and with `probe_loss` on the answer after each prompt."""
         renderer = self.learner.policy.renderer
         prompts = [renderer.prompt(observation) for observation, _ in played.lessons]
         examples = [Example(prompt, renderer.reply(reply)) for prompt, (_, reply) in zip(prompts, played.lessons)]
-        letters = played.lessons[0][0].letters
-        if self.config.probe_loss and letters:
+        if self.config.probe_loss:
+            free_text = not played.lessons[0][0].letters
             prompts += [renderer.prompt(played.remembered)] if played.remembered else []
-            examples += [renderer.probes(prompt, letters)[letters.index(played.answer)] for prompt in prompts]
+            examples += [renderer.probes(prompt, [played.answer], free_text=free_text)[0] for prompt in prompts]
         return examples
 
     def _send_telemetry(self) -> None:

@@ -1,11 +1,12 @@
 """Question files in, official scores out. Nothing here imports torch."""
 
 from .files import read_json_lines
-from .loading import DataConfig, load_questions, require_videos
+from .loading import READERS, DataConfig, load_questions, require_videos
 from .records import question_from_record, question_record, write_questions
 from .scores import official_scores, write_submission
 
 __all__ = [
+    "READERS",
     "DataConfig",
     "load_questions",
     "official_scores",

@@ -3,13 +3,14 @@
 import glob
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, get_args
 
 from ..env import InputError, Question
 from ..env.errors import require_at_least
+from ..env.plugins import Plugins, look_up
 from .benchmarks import recognise
 from .distractors import with_distractors
 from .files import read_mapping, read_rows
@@ -20,6 +21,9 @@ from .source import Source
 
 SubtitleUse = Literal["auto", "with", "without"]
 
+READERS: dict[str, Callable[[Path], Iterable[Mapping[str, Any]]]] = {}
+"""Users' own readers, which `reader` names. One takes a file or folder, and yields rows of our own format."""
+
 logger = logging.getLogger(__name__)
 
 _PARTS = ("[1-9]_*.json", "*_video.json", "*.parquet", "*/*.parquet")
@@ -27,11 +31,13 @@ _PARTS = ("[1-9]_*.json", "*_video.json", "*.parquet", "*/*.parquet")
 
 
 @dataclass(frozen=True, kw_only=True)
-class DataConfig:
+class DataConfig(Plugins):
     data: str
     """A question file (CSV, JSON, JSON lines or parquet), a quoted glob, or MLVU's or Video-MMMU's folder of them."""
     videos: str | None = None
     """The folder of videos; by default the question file's own."""
+    reader: str | None = None
+    """The name of a question reader in your plugins. Default: the format is recognised."""
     answer_format: AnswerFormat = "auto"
     """How answers name an option: letter, text, index0 (0 is the first) or index1. auto stops where it is ambiguous."""
     answers_file: str | None = None
@@ -54,6 +60,7 @@ class DataConfig:
     """Decides which distractors are drawn, and their order."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_at_least(self, 1, "max_questions")
         if not 0 <= self.distractors <= 25:
             raise InputError(f"distractors must be from 0 to 25, got {self.distractors}")
@@ -116,24 +123,24 @@ def _absolute(path: str) -> Path:
     return Path(os.path.expanduser(path)).absolute()
 
 
-def _files(data: str) -> list[Path]:
-    path = _absolute(data)
-    if not os.path.isdir(path):
+def _files(config: DataConfig) -> list[Path]:
+    path = _absolute(config.data)
+    if config.reader or not os.path.isdir(path):
         return [path] if os.path.exists(path) else sorted(map(Path, glob.glob(str(path)))) or [path]
     for pattern in _PARTS:
         if parts := sorted(path.glob(pattern)):
             return parts
-    raise InputError(f"{data} is a folder; name the question file in it, or several with a quoted glob")
+    raise InputError(f"{config.data} is a folder; name the question file in it, or several with a quoted glob")
 
 
 def _read_files(config: DataConfig) -> list[Question]:
     answers = read_mapping(_absolute(config.answers_file)) if config.answers_file else {}
     places: dict[str, str] = {}
     questions = []
-    for path in _files(config.data):
+    for path in _files(config):
         source = Source(
             path=path,
-            videos=_absolute(config.videos) if config.videos else path.parent,
+            videos=_absolute(config.videos) if config.videos else path if path.is_dir() else path.parent,
             subtitle_dir=_absolute(config.subtitle_dir) if config.subtitle_dir else None,
             hints=config.hints,
         )
@@ -150,10 +157,10 @@ def _read_files(config: DataConfig) -> list[Question]:
 
 def _records(source: Source, config: DataConfig, answers: dict[str, Any]) -> list[tuple[str, Row]]:
     """A file's rows in our own format, with the settings applied."""
-    rows = list(read_rows(source.path))
+    rows = list(_own_rows(source.path, config.reader) if config.reader else read_rows(source.path))
     if not rows:
         raise InputError(f"{source.path}: holds no questions; check that it is the right file")
-    benchmark = recognise([row for _, row in rows])
+    benchmark = None if config.reader else recognise([row for _, row in rows])
     for number, (place, row) in enumerate(rows, 1):
         with located(place):
             row["id"] = row.text(*ID_FIELDS, "_key") or f"{source.path.stem}_{number}"
@@ -167,6 +174,17 @@ def _records(source: Source, config: DataConfig, answers: dict[str, Any]) -> lis
             if config.answer_format != "auto":
                 row["answer_format"] = config.answer_format
     return rows
+
+
+def _own_rows(path: Path, reader: str) -> Iterable[tuple[str, Row]]:
+    read = look_up(READERS, "reader", reader)
+    if not path.exists():
+        raise InputError(f"{path} does not exist; check the path")
+    for number, row in enumerate(read(path), 1):
+        with located(place := f"{path}, row {number} of reader {reader}"):
+            if not isinstance(row, Mapping):
+                raise InputError(f"got {brief(row)}; yield a dict with video_path, question, options and answer")
+            yield place, Row.of(row.items())
 
 
 def _subset(questions: Sequence[Question], subset: str) -> list[Question]:

@@ -7,6 +7,8 @@ from foveate.policy.scheduling import run_in_rounds
 
 
 class Scripted:
+    judge = None
+
     def __init__(self, reply, env_config=None):
         """`reply` takes a request, and returns text or the error that the episode meets."""
         self.reply, self.env_config, self.asked = reply, env_config or EnvConfig(agent="uniform"), []
@@ -22,5 +24,5 @@ class Scripted:
         self.asked.append(request.question_id)
         if not isinstance(text := self.reply(request), str):
             return text
-        logprobs = [-0.5 - index for index, _ in enumerate(request.observation.letters)] if request.probe else None
+        logprobs = [-0.5 - index for index, _ in enumerate(request.probes)] or None
         return Completion(text=text, prompt_tokens=100, reply_tokens=10, option_logprobs=logprobs)

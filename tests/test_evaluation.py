@@ -12,10 +12,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from foveate.env import EnvConfig, InputError, Video, VideoError
-from foveate.env.protocol import answer_reply
+from foveate.env.protocol import answer_reply, read_free_form
 from foveate.evaluation import compare, comparison_table, evaluate, transcript
 from foveate.evaluation.journal import read_records
-from foveate.evaluation.results import read_free_form
 from foveate.evaluation.significance import mcnemar_p, wilson_interval
 from foveate.policy import ModelConfig, SamplingConfig, load_policy
 from foveate.scripts.cli import main
@@ -107,12 +106,12 @@ def test_a_corrupt_video_does_not_end_the_run(questions, tmp_path):
     assert "cut.mp4" in records(tmp_path / "out")[0]["error"]
 
 
-def test_official_breakdown_grounding_and_submission(questions, tmp_path):
+def test_official_breakdown_and_submission(questions, tmp_path):
     spans = [((0.0, 20.0),), ((0.0, 2.0),), (), ()]
     asked = [replace(q, categories=(("type", kind),), evidence=s) for q, kind, s in zip(questions, "xxxy", spans)]
     official = evaluate(replying(*"ABAA"), asked, tmp_path / "a")["official"]
     assert [official["breakdown"]["type"][kind]["accuracy"] for kind in "xy"] == [2 / 3, 1]
-    assert official["grounding"]["Acc@GQA"] == 0.5
+    assert "grounding" not in official  # The agent was not asked to cite.
 
     hidden = [replace(question, answer=None, benchmark="egoschema") for question in questions]
     assert evaluate(replying("C", "?", "A", "B"), hidden, tmp_path / "b")["accuracy"] is None

@@ -133,7 +133,7 @@ def test_one_open_question_and_a_run_with_metrics_alone(visit, questions, tmp_pa
 
 def test_crops_calls_and_the_observers_reports_are_shown(visit, questions, tmp_path):
     def reply(request):
-        if request.for_observer:
+        if request.role == "observer":
             return HOSTILE
         return answer_reply("A") if request.turn else call_reply("crop", {"time_s": 2, "box": [0, 0, 0.5, 0.5]})
 

@@ -36,8 +36,8 @@ def total(*args, **kwargs):
 
 
 def test_margin():
-    assert margin([math.log(p) for p in (0.2, 0.5, 0.3)], 1) == pytest.approx(math.log(5 / 3))
-    assert margin([-1, -4, -2], 1, temperature=2) == -1.5
+    assert margin([math.log(p) for p in (0.2, 0.5, 0.3)], QUESTION) == pytest.approx(math.log(5 / 3))
+    assert margin([-1, -4, -2], QUESTION, temperature=2) == -1.5
 
 
 def test_default_reward_by_hand():

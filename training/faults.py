@@ -58,11 +58,11 @@ class VideoWatch:
         return InputError(f"{len(errors)} of the {tried} {cls.problem}, such as:\n{listing}{cls.remedy}")
 
 
-class ObserverWatch(VideoWatch):
-    """The same for the questions on which the observer's server has failed."""
+class ServerWatch(VideoWatch):
+    """The same for the questions on which the observer's or the judge's server has failed."""
 
-    problem = "questions tried got no reply from the observer"
-    remedy = "Check the server at --observer_base_url, then run the same command to continue."
+    problem = "questions tried got no reply from the observer or the judge"
+    remedy = "Check the server at --observer_base_url or --judge_base_url, then run the same command to continue."
 
 
 @contextmanager

@@ -26,7 +26,7 @@ TRAINER_STATE = "trainer_state.json"
 
 _MAY_CHANGE = {
     *SPEED_SETTINGS,
-    *("output_dir", "use_cpu", "micro_batch_tokens", "gradient_checkpointing", "observer_base_url"),
+    *("output_dir", "use_cpu", "micro_batch_tokens", "gradient_checkpointing", "observer_base_url", "judge_base_url"),
     *("logging_steps", "save_steps", "save_total_limit", "eval_steps", "trajectory_steps", "report_to", "run_name"),
 }
 """Settings that leave the updates as they are."""

@@ -7,10 +7,11 @@ const nameOf = (episode) =>
   ("step" in episode ? `step ${episode.step} \u00b7 ` : "") + episode.question.id
   + ("episode" in episode ? ` #${episode.episode}` : "");
 
-function options({ question, answer }) {
+function options({ question, answer, judged }) {
   const right = [question.answer, ...(question.other_answers ?? [])];
   if (!question.options.length) {
-    return box("dl", [["answer", answer], ["reference", right.join(" | ")]].map(field));
+    return box("dl", [["answer", answer], ["reference", right.join(" | ")],
+      ["judge", judged == null ? "" : judged ? "right" : "wrong"]].map(field));
   }
   return box("div.row", question.options.map((text, index) => {
     const letter = String.fromCharCode(65 + index), chosen = letter === answer;
@@ -20,11 +21,12 @@ function options({ question, answer }) {
   }));
 }
 
-function timeline({ turns, question, duration_s: duration }) {
+function timeline({ turns, question, interval, duration_s: duration }) {
   const lane = (label, kind, spans) => box("div.lane", box("small", label), box(`div.track${kind}`, spans.map(
     ([from, to]) => html("i", { ...stretch(from / duration, Math.min(to / duration, 1)), title: clock(from) }))));
   return duration && box("div.timeline",
     turns.map((turn, index) => lane(`turn ${index + 1}`, "", turn.frame_times_s.map((time) => [time, time]))),
+    interval && lane("cited", "", [interval]),
     question.evidence && lane("evidence", ".evidence", question.evidence),
     box("div.lane", box("span"), box("small.axis", [0, 1, 2, 3, 4].map((i) => box("span", clock(duration * i / 4))))));
 }
@@ -52,12 +54,13 @@ function frames({ frame_times_s: times, frame_regions: regions }, pictures) {
 }
 
 function turnView(episode, turn, index) {
+  const open = !episode.question.options.length;
   const remembered = turn.memory && !turn.reply.includes(turn.memory) && turn.memory !== episode.turns[index - 1]?.memory;
   return box("div.turn",
     box("div.row", box("b", `Turn ${index + 1}`),
       turn.valid ? box("span.tag", turn.outcome) : box("span.tag.status.error", `invalid: ${turn.outcome}`),
-      turn.margin != null && html(`span.option.${turn.margin > 0 ? "right" : "wrong"}`,
-        { title: "log p(right option) \u2212 log p(best other), had the policy answered now" },
+      turn.margin != null && html(`span.option.${turn.margin > (open ? Math.log(0.5) : 0) ? "right" : "wrong"}`,
+        { title: `${open ? "log p(reference)" : "log p(right option) \u2212 log p(best other)"}, had the policy answered now` },
         `margin ${signed(turn.margin)}`),
       box("small", `${turn.prompt_tokens} + ${turn.reply_tokens} tokens`)),
     box("div.body", frames(turn, episode.thumbnails?.[index]),

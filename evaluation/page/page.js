@@ -6,7 +6,8 @@ function scores(results) {
     box("section.card.tiles",
       tile("Accuracy", percent(results.accuracy), interval ? `95%: ${interval.map(percent).join(" to ")}` : "answers hidden"),
       official.metric !== "accuracy" && tile(official.metric, percent(official.score), "official score"),
-      official.benchmark === "nextgqa" && official.grounding
+      results.looked_inside != null && tile("looked inside", percent(results.looked_inside), "saw a frame of the evidence"),
+      official.grounding
         && tile("Acc@GQA", percent(official.grounding["Acc@GQA"]), `mIoP ${percent(official.grounding.mIoP)}`),
       tile("Questions", short(results.questions), others.join(", ")),
       tile("Errors", String(results.errors), results.errors ? "count against accuracy" : ""),

@@ -114,6 +114,8 @@ def evaluate(work: Workload, steps: int, batch_size: int, _: bool) -> dict[str, 
 class GeneratePolicy:
     """Our agent and our video reader, on transformers' `generate`."""
 
+    judge = None
+
     def __init__(self, work: Workload, batch_size: int) -> None:
         self.work, self.batch_size, self.env_config = work, batch_size, work.shape.env_config
         self.cost = EstimatedCost(self.env_config.max_pixels)

@@ -56,21 +56,30 @@ def synopsis(results: Record, folder: str | Path) -> str:
 
 
 def comparison_table(rows: Sequence[Record]) -> str:
-    """A Markdown table that also reads well in a terminal."""
     table = [["run", "accuracy (95% CI)", "errors", *_COSTS, "change", "wins", "losses", "p"]]
     for row in rows:
         change = f"{100 * (row['accuracy'] - rows[0]['accuracy']):+.1f}"
         test = [""] * 4 if row is rows[0] else [change, str(row["wins"]), str(row["losses"]), f"{row['p']:.2g}"]
         costs = [format(row[name], form) for name, form in _COSTS.items()]
-        table.append([row["run"].replace("|", "\\|"), _accuracy(row), str(row["errors"]), *costs, *test])
-    widths = [max(3, *map(len, column)) for column in zip(*table)]
-    table.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
-    lines = [f"| {' | '.join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])} |" for row in table]
-    lines += ["", f"{rows[0]['questions']} questions. p: McNemar's exact test against the first run."]
+        table.append([row["run"], _accuracy(row), str(row["errors"]), *costs, *test])
+    lines = [
+        markdown_table(table),
+        "",
+        f"{rows[0]['questions']} questions. p: McNemar's exact test against the first run.",
+    ]
     lines += [
         f"Left out: {r['unshared']} questions of {r['run']} that another run lacks." for r in rows if r["unshared"]
     ]
     return "\n".join(lines)
+
+
+def markdown_table(rows: Sequence[Sequence[str]]) -> str:
+    """It also reads well in a terminal. The first row is the header."""
+    table = [[cell.replace("|", "\\|") for cell in row] for row in rows]
+    widths = [max(3, *map(len, column)) for column in zip(*table)]
+    table.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
+    lines = [" | ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in table]
+    return "\n".join(f"| {line} |" for line in lines)
 
 
 def _accuracy(figures: Record) -> str:

@@ -7,7 +7,7 @@ import inspect
 import itertools
 import re
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import MISSING, Field, fields
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from pydantic import TypeAdapter, ValidationError
 from ..env import EnvConfig, InputError
 from ..policy import saved_agent
 
-_RECIPES = Path(__file__).parent.parent / "configs"
+RECIPES = Path(__file__).parent.parent / "configs"
 _MAX_CONFIG_BYTES = 2**20
 _BY_TOKENS = "set questions_per_step (GRPO) or dialogues_per_step (SFT); micro-batches are sized by tokens"
 _HINTS = {
@@ -35,9 +35,10 @@ def parse(
     argv: Sequence[str],
     positional: Sequence[str] = (),
     defaults: Callable[[dict[str, Any]], dict[str, Any]] = lambda _: {},
+    given: Mapping[str, dict[str, Any]] | None = None,
 ) -> list[Any]:
     """One instance of each class. Flags override the file, which overrides what `defaults` derives from both, which
-    overrides the agent settings that a model carries."""
+    overrides the agent settings that a model carries. `given` has further keys, under the name of their source."""
     known = {field.name: (cls, field) for cls in classes for field in fields(cls)}
     parser = argparse.ArgumentParser(command, allow_abbrev=False, argument_default=argparse.SUPPRESS)
     parser.add_argument("--config", metavar="FILE", help="A YAML file with any of these keys, or a shipped recipe.")
@@ -48,10 +49,10 @@ def parse(
     if unknown:
         raise _unknown_key("the command line", unknown[0].lstrip("-").partition("=")[0], known)
 
-    given = vars(flags)
-    sources = [(path, _read_config(path))] if (path := given.pop("config", None)) else []
+    typed = vars(flags)
+    sources = [(path, read_config(path))] if (path := typed.pop("config", None)) else []
     values = {}
-    for source, entries in [*sources, ("the command line", given)]:
+    for source, entries in [*sources, *(given or {}).items(), ("the command line", typed)]:
         for key, value in entries.items():
             if key not in known:
                 raise _unknown_key(source, key, known)
@@ -82,8 +83,8 @@ def _is_list(field: Field[Any]) -> bool:
     return tuple in map(typing.get_origin, (field.type, *typing.get_args(field.type)))
 
 
-def _read_config(name: str) -> dict[str, Any]:
-    shipped = _RECIPES / name.removeprefix("configs/")
+def read_config(name: str) -> dict[str, Any]:
+    shipped = RECIPES / name.removeprefix("configs/")
     path = Path(name) if Path(name).exists() or not shipped.is_file() else shipped
     try:
         if path.stat().st_size > _MAX_CONFIG_BYTES:

@@ -15,6 +15,7 @@ COMMANDS = {
     "dialogues": ("commands:dialogues", "write scripted dialogues that teach the reply format"),
     "train_sft": ("train:sft", "fine-tune on dialogues"),
     "train_grpo": ("train:grpo", "optimize the EAGER reward"),
+    "ablate": ("ablate:main", "run the papers' ablations over several seeds, into a table and a plot"),
     "merge": ("merge:main", "fold a LoRA into its base model"),
     "check": ("check:main", "compare the fast path with plain transformers on your model and device"),
     "bench": ("bench:main", "time foveate against its peers"),

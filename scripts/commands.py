@@ -61,6 +61,9 @@ class Scripted(Output):
     seed: int = 0
 
 
+EVAL_CLASSES = [ModelConfig, DataConfig, Output, EnvConfig, SamplingConfig]
+
+
 def ask(argv: Sequence[str]) -> None:
     classes = [Ask, ModelConfig, EnvConfig, SamplingConfig]
     asked, model, env, sampling = parse("foveate ask", classes, argv, positional=["video", "question"])
@@ -75,8 +78,7 @@ def ask(argv: Sequence[str]) -> None:
 
 
 def evaluate(argv: Sequence[str]) -> None:
-    classes = [ModelConfig, DataConfig, Output, EnvConfig, SamplingConfig]
-    model, data, output, env, sampling = parse("foveate eval", classes, argv)
+    model, data, output, env, sampling = parse("foveate eval", EVAL_CLASSES, argv)
     loaded, left_out = data.load_and_count()
     require_videos(loaded)
     evaluation.require_continuable(output.output_dir, loaded, model, data, env, sampling)

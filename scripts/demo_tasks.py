@@ -78,7 +78,7 @@ TASKS = {
     "pair": DemoTask(
         scene=PairScene,
         teacher=pair_teacher,
-        recipes="demo/pair_",
+        recipes="demo/",
         pieces=f"{_words('none')}|{_FLASH_PIECES}",
         other_memories=("notes", "none"),
     ),

@@ -1,6 +1,7 @@
 """The two training stages. All that can be checked without weights is checked before torch is imported."""
 
 import atexit
+import gc
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -72,7 +73,12 @@ def _fit(trainer: "ResumableTrainer", run: Run, shown: Sequence[Question] = ()) 
 
     finished = False
     atexit.register(lambda: leave(in_step=finished))
-    trainer.fit(run, shown)
+    gc.collect()
+    gc.freeze()  # Otherwise every full collection walks the millions of objects that the libraries hold.
+    try:
+        trainer.fit(run, shown)
+    finally:
+        gc.unfreeze()
     finished = True
 
 

@@ -1,0 +1,2 @@
+# EAGER without summary adequacy.
+summary_weight: 0

@@ -1,0 +1,2 @@
+# EAGER without the format term.
+format_weight: 0

@@ -1,0 +1,2 @@
+# EAGER without confidence gain.
+gain_weight: 0

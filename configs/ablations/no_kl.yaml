@@ -1,0 +1,2 @@
+# No KL penalty.
+beta: 0

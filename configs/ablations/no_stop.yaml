@@ -1,0 +1,2 @@
+# EAGER without early stop, so that nothing pays for a right answer.
+stop_weight: 0

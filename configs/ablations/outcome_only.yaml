@@ -1,0 +1,6 @@
+# 1 for a right answer, and nothing else.
+gain_weight: 0
+summary_weight: 0
+format_weight: 0
+stop_beta: 0
+gamma: 1

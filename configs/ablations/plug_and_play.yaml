@@ -1,0 +1,2 @@
+# The starting model chooses frames, with no training.
+stage: start

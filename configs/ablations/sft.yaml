@@ -1,0 +1,2 @@
+# SFT alone.
+stage: sft

@@ -1,0 +1,2 @@
+# A summary without the five fields.
+memory: notes

@@ -1,5 +1,6 @@
 """The language model's fast forward pass, on transformers' own layers."""
 
+import copy
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -9,11 +10,13 @@ import torch
 from torch.utils.checkpoint import checkpoint
 from trl.kernels import ChunkedLogProbFunction
 
+from ..env import InputError
 from .attention import IMPLEMENTATION, Attend, CacheWrite, plan_attention
 from .device import maybe_compiled, upload, varying
 from .families import Family
 from .packing import Pack
 from .renderer import Example
+from .tower import Tower
 
 Cache = list[tuple[torch.Tensor, torch.Tensor]]
 """Keys and values for each layer: [slots, kv_heads, head_dim]."""
@@ -42,10 +45,18 @@ class Decoder:
         self.bias[upload(banned_ids, self.device)] = BANNED_LOGIT
         self.checkpointed_layers = 0
         """How many layers keep only their input, and run again in the backward pass."""
+        self.tower: Tower | None = None
+        """With a tower of its own, `logprobs` takes the frames' pixels in place of their features."""
+        self.rotary, self.max_position = copy.copy(self.body.rotary_emb), np.inf
+        if self.rotary.rope_type == "dynamic":
+            # It reads the largest position, which a CUDA graph cannot, and within the trained length changes nothing.
+            self.rotary.rope_type, self.max_position = "default", self.config.max_position_embeddings
 
-    def on(self, network: Any) -> "Decoder":
+    def on(self, network: Any, with_tower: bool) -> "Decoder":
         """The same decoder with other weights."""
-        return Decoder(network, self.family, self.banned_ids, self.compiled)
+        decoder = Decoder(network, self.family, self.banned_ids, self.compiled)
+        decoder.tower = Tower(network, self.family, self.compiled) if with_tower else None
+        return decoder
 
     def logprobs(
         self, pack: Pack, features: list[torch.Tensor], examples: Sequence[Example], temperature: float = 1.0
@@ -53,6 +64,8 @@ class Decoder:
         """Log-probability and entropy at each reply token of the pack's examples, in the order of `pack.paths`."""
         rows = np.concatenate([path[len(examples[i].prompt) - 1 :] for i, path in pack.paths.items()])
         targets = np.concatenate([examples[i].reply for i in pack.paths])
+        if self.tower:
+            features = self.tower(pack.frames, features)
         hidden = self.body.norm(self.read(pack, features)[upload(rows, self.device)])
         logprobs, entropy, *_ = ChunkedLogProbFunction.apply(  # pyright: ignore[reportGeneralTypeIssues]
             hidden, self.head.weight, self.bias, upload(targets, self.device), temperature,
@@ -62,21 +75,35 @@ class Decoder:
 
     def read(self, pack: Pack, features: list[torch.Tensor], cache: Cache | None = None) -> torch.Tensor:
         """The last layer's output for a pack's tokens: [tokens, hidden]."""
-        x = self.body.embed_tokens(upload(np.concatenate(pack.ids), self.device))
+        positions = np.concatenate(pack.positions, 1)
+        if positions.max() >= self.max_position:
+            raise InputError(f"this model takes at most {self.max_position} tokens; set max_tokens below that")
+        x, additions = self.body.embed_tokens(upload(np.concatenate(pack.ids), self.device)), []
         if features:
-            x = x.index_copy(0, upload(np.concatenate(pack.frame_rows), self.device), torch.cat(features))
-        positions = upload(np.concatenate(pack.positions, 1), self.device)
+            rows = upload(np.concatenate([np.empty(0, np.int64), *pack.frame_rows]), self.device)
+            embeddings, *deepstack = torch.cat(features).split(x.shape[1], 1)
+            x, additions = x.index_copy(0, rows, embeddings), [(rows, part[None]) for part in deepstack]
         attend = plan_attention(pack.segments, True, self.device, self.dtype)
-        return self.run(x, positions, attend, cache, torch.arange(pack.start, pack.stop, device=self.device))
+        slots = torch.arange(pack.start, pack.stop, device=self.device)
+        return self.run(x, upload(positions, self.device), attend, cache, slots, additions)
 
     def run(
-        self, x: torch.Tensor, positions: torch.Tensor, attend: Attend, cache: Cache | None, slots: torch.Tensor
+        self,
+        x: torch.Tensor,
+        positions: torch.Tensor,
+        attend: Attend,
+        cache: Cache | None,
+        slots: torch.Tensor,
+        additions: Sequence[tuple[torch.Tensor, torch.Tensor]] = (),
     ) -> torch.Tensor:
-        """All layers. With a cache, the tokens' keys go into its `slots`, and `attend` reads from it."""
+        """All layers. With a cache, the tokens' keys go into its `slots`, and `attend` reads from it.
+
+        `additions` holds, for each of the first layers, some rows of its output and what is added to them.
+        """
         x = x[None].clone()  # The compiler guards on a view's base, which later layers' inputs lack.
         if torch.is_grad_enabled():
             x.requires_grad_()  # Under LoRA it would not, and the first layer would be compiled apart.
-        rotary = self.body.rotary_emb(x, positions[:, None] if len(positions) > 1 else positions)
+        rotary = self.rotary(x, positions[:, None] if len(positions) > 1 else positions)
         cos, sin = (varying(table, 1) for table in rotary)
         layer_function = maybe_compiled(_run_layer, self.compiled)
         for index, layer in enumerate(self.body.layers):
@@ -86,6 +113,8 @@ class Decoder:
                 x = checkpoint(call, varying(x, 1), use_reentrant=False, preserve_rng_state=False)  # pyright: ignore
             else:
                 x = call(varying(x, 1))
+            if index < len(additions):
+                x = x.index_add(1, *additions[index])
         return x[0]
 
     def logits(self, output: torch.Tensor) -> torch.Tensor:

@@ -6,15 +6,14 @@ import threading
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
 
 import torch
 
 from ..env import Frame, VideoError
 from ..env.observation import read_frames
 from .device import Stopwatch
-from .families import Family
 from .packing import Pack
+from .tower import Tower
 
 _FRAMES_PER_READ = 3
 _PACKS_AHEAD = 4
@@ -23,16 +22,14 @@ _ENTRY_BYTES = 1024
 
 
 class FrameEncoder:
-    """The cache is valid for as long as the vision tower does not change, which training ensures by freezing it."""
+    """Whoever changes the tower's weights must `clear` the cache."""
 
-    def __init__(self, network: Any, family: Family, compiled: bool, stopwatch: Stopwatch) -> None:
-        self.network, self.family, self.compiled, self.stopwatch = network, family, compiled, stopwatch
-        self.embedding = network.get_input_embeddings().weight
-        self._on_gpu = self.embedding.is_cuda
-        self._hidden = network.config.get_text_config().hidden_size
-        self.max_bytes = self._hidden * 2**19  # 1,024 frames of 256 tokens in bf16
+    def __init__(self, tower: Tower, stopwatch: Stopwatch) -> None:
+        self.tower, self.stopwatch = tower, stopwatch
+        hidden = tower.network.config.get_text_config().hidden_size
+        self.max_bytes = hidden * 2**19  # The embeddings of 1,024 frames of 256 tokens in bf16.
         self.failures: dict[Frame, VideoError] = {}
-        """Frames that could not be read. Their embeddings are zeros: whoever uses a result must look here."""
+        """Frames that could not be read. Black ones stand in for them: whoever uses a result must look here."""
         self._cache: OrderedDict[Frame, torch.Tensor] = OrderedDict()
         self.bytes = 0
         self._pending: dict[Frame, Future[dict[Frame, torch.Tensor | VideoError]]] = {}
@@ -52,35 +49,34 @@ class FrameEncoder:
             for group in _nearby(wanted):
                 self._pending |= dict.fromkeys(group, self.pool.submit(self._read, group))
 
-    def stream(self, packs: Sequence[Pack]) -> Iterator[tuple[Pack, list[torch.Tensor]]]:
-        """Each pack with its frames' embeddings, while the workers decode for the next few."""
+    def stream(self, packs: Sequence[Pack], encoded: bool = True) -> Iterator[tuple[Pack, list[torch.Tensor]]]:
+        """Each pack with its frames' features, or else their pixels, while the workers decode for the next few."""
         for index, pack in enumerate(packs):
             for ahead in packs[index : index + _PACKS_AHEAD]:
                 self.prefetch(ahead.frames)
             with self.stopwatch("frames"):
-                features = self.features(pack.frames)
-            yield pack, features
+                distinct = list(dict.fromkeys(pack.frames))
+                found = self._features(distinct) if encoded else {frame: self._pixels(frame) for frame in distinct}
+            yield pack, [found[frame] for frame in pack.frames]
 
     @torch.no_grad()
-    def features(self, frames: Sequence[Frame]) -> list[torch.Tensor]:
-        self.prefetch(frames)
-        found, pixels = {}, {}
-        for frame in dict.fromkeys(frames):
-            if frame in self._cache:
-                self._cache.move_to_end(frame)
-                found[frame] = self._cache[frame]
-            elif isinstance(read := self._pending.pop(frame).result().pop(frame), VideoError):
-                self.failures[frame] = read
-                rows, columns = self.family.grid(frame.size)
-                found[frame] = self.embedding.new_zeros(rows * columns, self._hidden)
-            else:
-                pixels[frame] = read.to(self.embedding.device, non_blocking=True)
-        if pixels:
-            grids = [self.family.grid(frame.size) for frame in pixels]
-            encoded = self.family.encode(self.network, list(pixels.values()), grids, self.compiled)
-            for frame, features in zip(pixels, encoded.split([rows * columns for rows, columns in grids])):
-                found[frame] = self._keep(frame, features.clone())  # A view would keep the whole batch alive.
-        return [found[frame] for frame in frames]
+    def _features(self, frames: list[Frame]) -> dict[Frame, torch.Tensor]:
+        found = {frame: self._cache[frame] for frame in frames if frame in self._cache}
+        for frame in found:
+            self._cache.move_to_end(frame)
+        new = [frame for frame in frames if frame not in found]
+        for frame, features in zip(new, self.tower(new, [self._pixels(frame) for frame in new])):
+            # A view would keep the whole batch alive.
+            found[frame] = features if frame in self.failures else self._keep(frame, features.clone())
+        return found
+
+    def _pixels(self, frame: Frame) -> torch.Tensor:
+        if frame not in self._pending:
+            self._pending[frame] = self.pool.submit(self._read, [frame])
+        if isinstance(read := self._pending.pop(frame).result().pop(frame), VideoError):
+            self.failures[frame] = read
+            return self.tower.blank(frame.size)
+        return read.to(self.tower.device, non_blocking=True)
 
     def clear(self) -> None:
         self._cache.clear()
@@ -100,10 +96,10 @@ class FrameEncoder:
             if len(frames) == 1:
                 return {frames[0]: error}
             return {frame: self._read([frame])[frame] for frame in frames}  # Only the damaged ones fail.
-        pixels = (self.family.preprocess(image).to(self.embedding.dtype) for image in images)
-        if not self._on_gpu:
+        pixels = (self.tower.family.preprocess(image).to(self.tower.dtype) for image in images)
+        if self.tower.device.type != "cuda":
             return dict(zip(frames, pixels))
-        with torch.cuda.device(self.embedding.device):
+        with torch.cuda.device(self.tower.device):
             return {frame: tensor.pin_memory() for frame, tensor in zip(frames, pixels)}
 
 

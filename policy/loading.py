@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from peft import PeftConfig, PeftModel
-from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
+from transformers import AutoModelForImageTextToText, AutoProcessor, PreTrainedConfig
 from transformers.utils.peft_utils import find_adapter_config_file
 
 from ..env import InputError
@@ -36,10 +36,17 @@ def load_model(config: ModelConfig) -> tuple[Any, Any]:
     try:
         adapter = find_adapter_config_file(config.model) and PeftConfig.from_pretrained(config.model)
         base = str(adapter.base_model_name_or_path) if adapter else config.model
-        family_of(AutoConfig.from_pretrained(base).model_type)
-        processor = AutoProcessor.from_pretrained(base)
+        # Not `AutoConfig`, which would offer to run an unknown model's code.
+        if not (settings := PreTrainedConfig.get_config_dict(base)[0]):
+            raise ValueError("it has no config.json")
+        family_of(settings)
+        processor = AutoProcessor.from_pretrained(base, trust_remote_code=False)
         loaded: Any = AutoModelForImageTextToText.from_pretrained(
-            base, dtype=dtype, device_map=device if device.type == "cuda" else None, output_loading_info=True
+            base,
+            dtype=dtype,
+            device_map=device if device.type == "cuda" else None,
+            output_loading_info=True,
+            trust_remote_code=False,
         )
     except InputError:
         raise

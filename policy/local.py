@@ -16,6 +16,7 @@ from .episode import Completion, Request
 from .families import family_of
 from .renderer import Example, Renderer
 from .sampler import Job, Sampler
+from .tower import Tower
 
 _HEAD_START = 48
 """Frames that are decoded while the prompts are rendered."""
@@ -26,12 +27,12 @@ class LocalPolicy(BasePolicy):
 
     def __init__(self, network: Any, processor: Any, config: ModelConfig, env_config: EnvConfig) -> None:
         super().__init__(config, env_config, width=config.batch_size)
-        self.family = family_of(network.config.model_type)(processor, env_config.max_pixels)
+        self.family = family_of(network.config.to_dict())(processor, env_config.max_pixels)
         self.renderer = Renderer(self.family)
         compiled = network.device.type == "cuda" if config.compile is None else config.compile
         self.stopwatch = Stopwatch(network.device)
         self.decoder = Decoder(network, self.family, self.renderer.banned_ids(network.lm_head.out_features), compiled)
-        self.encoder = FrameEncoder(network, self.family, compiled, self.stopwatch)
+        self.encoder = FrameEncoder(Tower(network, self.family, compiled), self.stopwatch)
         self.sampler = Sampler(self.decoder, self.encoder, self.renderer, config)
 
     @property

@@ -39,7 +39,8 @@ def measure_parity(
     policy: LocalPolicy, observations: Sequence[Observation], weights: Sequence[torch.Tensor], budget: int = 4096
 ) -> Parity:
     """Sample several replies to each observation, and score them both ways. `weights` must require gradients."""
-    plain = _plain_twin(policy.decoder.network)
+    plain, tower = _plain_twin(policy.decoder.network), policy.encoder.tower
+    policy.decoder.tower = tower if set(tower.weights) & set(weights) else None
     asked = [observation for observation in observations for _ in range(_EPISODES)]
     completions = _sample(policy, asked)
     examples = [completion.example for completion in completions if completion.example]
@@ -98,7 +99,8 @@ def _packed(
     policy: LocalPolicy, examples: list[Example], signs: np.ndarray, weights: Sequence[torch.Tensor], budget: int
 ) -> tuple[dict[int, torch.Tensor], list[torch.Tensor]]:
     logprobs, gradients = {}, [torch.zeros_like(weight, dtype=torch.float32) for weight in weights]
-    for each, features in policy.encoder.stream(pack([example.inputs for example in examples], budget)):
+    packs = pack([example.inputs for example in examples], budget)
+    for each, features in policy.encoder.stream(packs, encoded=not policy.decoder.tower):
         scored, _ = policy.decoder.logprobs(each, features, examples, _TEMPERATURE)
         parts = dict(zip(each.paths, scored.split([len(examples[i].reply) for i in each.paths])))
         _accumulate(gradients, torch.stack([part.sum() * signs[i] for i, part in parts.items()]).sum(), weights)
@@ -107,7 +109,7 @@ def _packed(
 
 
 def _accumulate(totals: list[torch.Tensor], loss: torch.Tensor, weights: Sequence[torch.Tensor]) -> None:
-    for total, gradient in zip(totals, torch.autograd.grad(loss, weights)):
+    for total, gradient in zip(totals, torch.autograd.grad(loss, weights, materialize_grads=True)):
         total += gradient
 
 

@@ -72,6 +72,8 @@ class Renderer:
         self._placeholder = self._markup(family.processor.image_token)[0]
 
         before, between, self._closing = self._template("system", "user", add_generation_prompt=True)
+        if "<think>" in self._closing:
+            raise InputError("the model's chat template begins each reply with <think>; use its Instruct variant")
         # The text after the last special token is tokenized together with the user's, as it would be in one string.
         encoded, added = self._marked.encode(between, add_special_tokens=False), self.tokenizer.added_tokens_decoder
         cut = max((end for i, (_, end) in zip(encoded.ids, encoded.offsets) if i in added), default=0)
@@ -95,7 +97,7 @@ class Renderer:
             ids += self._text(text) + before
             frames.append((len(ids), len(ids) + self.frame_tokens(part.size), part))
             ids += [self._placeholder] * self.frame_tokens(part.size) + after
-            text = ""
+            text = self.family.after_frame
         ids += self._text(text) + self._markup(self._closing)
         return Tokens(np.array(ids), self._positions(len(ids), frames), tuple(frames))
 

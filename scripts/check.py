@@ -4,7 +4,7 @@ import json
 import os
 import tempfile
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,9 +25,15 @@ TOLERANCES = {
 """Rounding alone stays below these in a deep model; a wrong mask, position or frame does not."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Check:
+    train_vision: bool = False
+    """Compare the vision tower's gradients too."""
+
+
 def main(argv: Sequence[str]) -> None:
-    model, env = parse("foveate check", [ModelConfig, EnvConfig], argv)
-    report = check(load_policy(model, env))
+    model, env, options = parse("foveate check", [ModelConfig, EnvConfig, Check], argv)
+    report = check(load_policy(model, env), options.train_vision)
     print(json.dumps({"rank": int(os.environ.get("RANK", 0)), **report}, indent=2))
     if report["failed"]:
         raise InputError(
@@ -36,7 +42,7 @@ def main(argv: Sequence[str]) -> None:
         )
 
 
-def check(policy: "LocalPolicy | Any") -> dict[str, Any]:
+def check(policy: "LocalPolicy | Any", train_vision: bool = False) -> dict[str, Any]:
     import torch
 
     from ..policy.parity import measure_parity
@@ -44,7 +50,12 @@ def check(policy: "LocalPolicy | Any") -> dict[str, Any]:
     decoder = policy.decoder
     # Gradients that reach the first layer have passed through all the others, and a few weights fit any card.
     layers = decoder.body.layers
-    weights = [w.requires_grad_() for layer in {layers[0], layers[-1]} for w in layer.parameters() if w.ndim == 2]
+    weights = [w for layer in {layers[0], layers[-1]} for w in layer.parameters() if w.ndim == 2]
+    if train_vision:
+        matrices = [w for w in policy.encoder.tower.weights if w.ndim > 1]
+        weights += matrices[:4] + matrices[4:][-2:]
+    for weight in weights:
+        weight.requires_grad_()
     decoder.checkpointed_layers = len(layers) // 2
     with tempfile.TemporaryDirectory() as folder:
         parity = asdict(

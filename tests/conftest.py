@@ -51,18 +51,17 @@ def questions(data):
     return load_questions(data / "questions.jsonl")
 
 
-@pytest.fixture(scope="session")
-def qwen(tmp_path_factory):
-    from tiny_models import write_qwen
+def tiny_model(name):
+    @pytest.fixture(scope="session", name=name)
+    def written(tmp_path_factory):
+        import tiny_models
 
-    return write_qwen(tmp_path_factory.mktemp("qwen"))
+        return getattr(tiny_models, f"write_{name}")(tmp_path_factory.mktemp(name))
+
+    return written
 
 
-@pytest.fixture(scope="session")
-def smolvlm(tmp_path_factory):
-    from tiny_models import write_smolvlm
-
-    return write_smolvlm(tmp_path_factory.mktemp("smolvlm"))
+qwen2, qwen, qwen3, internvl, smolvlm = map(tiny_model, ["qwen2", "qwen", "qwen3", "internvl", "smolvlm"])
 
 
 @pytest.fixture(scope="session")

@@ -28,9 +28,11 @@ def traced(monkeypatch):
     torch.compiler.reset()
 
 
-@pytest.mark.parametrize("lora", [False, True])
-def test_uneven_steps_do_not_recompile(traced, tuned, questions, tmp_path, lora):
-    model = ModelConfig(model=tuned, use_cpu=True, compile=True)
+@pytest.mark.parametrize(
+    ("name", "lora", "tower"), [("tuned", False, False), ("tuned", True, False), ("qwen3", False, True)]
+)
+def test_uneven_steps_do_not_recompile(request, traced, questions, tmp_path, name, lora, tower):
+    model = ModelConfig(model=request.getfixturevalue(name), use_cpu=True, compile=True)
     config = GrpoConfig(
         output_dir=str(tmp_path),
         max_steps=4,
@@ -38,13 +40,16 @@ def test_uneven_steps_do_not_recompile(traced, tuned, questions, tmp_path, lora)
         num_generations=5,
         micro_batch_tokens=700,
         use_peft=lora,
+        train_vision=tower,
     )
-    learner = Learner(*load_model(model), model, EnvConfig(max_new_tokens=112), config, with_reference=True)
+    learner = Learner(
+        *load_model(model), model, EnvConfig(max_new_tokens=112 if name == "tuned" else 4), config, with_reference=True
+    )
     trainer = GrpoTrainer(learner, questions, config, RewardConfig())
     trainer.add_callback(clock := StepClock())
     trainer.train()
-    # The vision block, prefill, decoding, picking, the reference and the update.
-    assert [count - clock.compilations[0] for count in clock.compilations[1:]] == [6] * 4
+    # The vision block, prefill, decoding, picking, the reference and the update; a trained tower's block again.
+    assert [count - clock.compilations[0] for count in clock.compilations[1:]] == [6 + tower] * 4
     assert all(entry["sampler_gap"] < 1e-4 for entry in trainer.state.log_history[:4])
 
 

@@ -1,5 +1,6 @@
 """The packed path, the sampler and the renderer against plain transformers."""
 
+import re
 from dataclasses import astuple, replace
 
 import numpy as np
@@ -16,6 +17,7 @@ from foveate.policy.renderer import Tokens
 from foveate.scripts.check import sample_observations
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from tiny_models import FAMILIES
 
 FREE = SamplingConfig(temperature=1, constrain=False)
 
@@ -32,21 +34,25 @@ def replies(trajectories):
     return {(t.question.id, t.episode): [turn.completion.example.reply for turn in t.turns] for t in trajectories}
 
 
-def assert_parity(model, folder, budget):
+def assert_parity(model, folder, budget, tower=False):
     policy = cpu_policy(model)
-    policy.sampler.prefill_tokens = budget
-    weights = {w.requires_grad_() for part in (policy.decoder.body, policy.decoder.head) for w in part.parameters()}
+    policy.sampler.prefill_tokens, policy.encoder.tower.tokens_per_pass = budget, 200
+    parts = [policy.decoder.network] if tower else [policy.decoder.body, policy.decoder.head]
+    # Without RoPE a key's bias cancels in the softmax, so its gradient is nothing but rounding.
+    cancels = re.compile(r"vision_(tower|model).*k_proj.bias")
+    weights = {w.requires_grad_() for part in parts for name, w in part.named_parameters() if not cancels.search(name)}
     observations = sample_observations(folder, policy.env_config, policy.cost)
     mixed = replace(observations[0], parts=observations[0].parts + observations[2].parts)  # frames of both shapes
     bare = replace(observations[0], parts=("No frames.",))
     parity = measure_parity(policy, [*observations, mixed, bare], list(weights), budget)
+    print(parity)
     assert max(astuple(parity)) < 1e-4, parity
 
 
-@pytest.mark.parametrize("budget", [90, 8192])
-@pytest.mark.parametrize("family", ["qwen", "smolvlm"])
-def test_logprobs_margins_and_gradients_equal_plain_transformers(request, tmp_path, family, budget):
-    assert_parity(request.getfixturevalue(family), tmp_path, budget)
+@pytest.mark.parametrize(("budget", "tower"), [(90, "frozen"), (8192, "trained")])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_logprobs_margins_and_gradients_equal_plain_transformers(request, tmp_path, family, budget, tower):
+    assert_parity(request.getfixturevalue(family), tmp_path, budget, tower == "trained")
 
 
 def test_parity_on_the_hub_layout(hub_qwen, tmp_path):
@@ -119,7 +125,7 @@ def test_batch_size_and_order_change_nothing(tuned, questions, sampling):
     )
 
 
-@pytest.mark.parametrize("family", ["qwen", "smolvlm"])
+@pytest.mark.parametrize("family", ["qwen", "qwen3", "smolvlm"])
 def test_constraints_make_an_untrained_model_valid(request, questions, family):
     policy = cpu_policy(request.getfixturevalue(family), max_new_tokens=128)
     played = list(roll_out(policy, questions, SamplingConfig(temperature=1), episodes=3))

@@ -3,19 +3,20 @@ import json
 import pytest
 import torch
 from foveate.scripts.cli import main
+from tiny_models import FAMILIES
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
-@pytest.mark.parametrize("flags", ["", "--compile false", "--bf16 false"])
-@pytest.mark.parametrize("family", ["qwen", "smolvlm"])
+@pytest.mark.parametrize("flags", ["", "--compile false", "--bf16 false", "--train_vision"])
+@pytest.mark.parametrize("family", FAMILIES)
 def test_check(request, capsys, family, flags):
     main(["check", "--model", request.getfixturevalue(family), *flags.split()])
     report = json.loads(capsys.readouterr().out)
     assert report["failed"] == [] and report["device"] != "cpu"
 
 
-@pytest.mark.parametrize("flags", ["", "--use_peft"])
+@pytest.mark.parametrize("flags", ["", "--use_peft", "--train_vision"])
 def test_graphs_follow_the_updates_and_constraints_hold(tuned, data, tmp_path, flags):
     common = ["--data", str(data / "questions.jsonl"), "--output_dir"]
     flags += " --max_steps 3 --learning_rate 2e-3 --num_generations 8"

@@ -61,7 +61,7 @@ def capture(forward, batch):
 def test_flash_plans_and_padded_batches_equal_plain_transformers(flash_on_the_cpu, qwen, tmp_path):
     policy = load_policy(ModelConfig(model=qwen, use_cpu=True))
     policy.sampler._graphs, policy.sampler.prefill_tokens = SimpleNamespace(capture=capture), 700
-    weights = [weight.requires_grad_() for weight in policy.decoder.body.parameters()]
+    weights = [weight.requires_grad_() for weight in policy.decoder.network.parameters()]
     observations = sample_observations(tmp_path, policy.env_config, policy.cost)
     parity = measure_parity(policy, observations + observations[:2], weights, 700)  # 18 rows pass through 3 buckets
     assert max(astuple(parity)) < 1e-4, parity

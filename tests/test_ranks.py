@@ -32,6 +32,11 @@ CASES = {
     "sft-idle-rank": "train_sft --dialogues_per_step 1",
     "sft-nan": "train_sft --run_name poisoned",
 }
+# With one dialogue a step, a rank has no frames at all.
+TOWER_CASES = {
+    "sft-tower": "train_sft --train_vision --dialogues_per_step 1 --model {qwen3}",
+    "grpo-tower-lora": "train_grpo --train_vision --use_peft",
+}
 SLOW_CASES = {
     "grpo-two-updates": "train_grpo --num_iterations 2 --max_steps 4 --save_steps 2",
     "grpo-idle-rank": "train_grpo --questions_per_step 1 --eval_data {folder}/questions.jsonl --eval_steps 2",
@@ -74,7 +79,7 @@ class Cases:
         write_dialogues(folder / "dialogues.jsonl", [teach(question, teacher, EnvConfig(), "") for question in both])
 
     def command(self, case, out, flags=""):
-        name, *own = (CASES | SLOW_CASES)[case].format(folder=self.folder, **self.models).split()
+        name, *own = (CASES | TOWER_CASES | SLOW_CASES)[case].format(folder=self.folder, **self.models).split()
         data = "dialogues.jsonl" if name == "train_sft" else "questions.jsonl --num_generations 3 --beta 0.1"
         common = f"--model {self.models['qwen']} --data {self.folder}/{data} --output_dir {out} {COMMON} {OPTIMIZER}"
         return [name, *common.split(), *own, *flags.split()]
@@ -86,14 +91,14 @@ class Cases:
 
 
 @pytest.fixture(scope="module")
-def cases(tmp_path_factory, questions, qwen, smolvlm):
+def cases(tmp_path_factory, questions, qwen, qwen3, smolvlm):
     untied, model = tmp_path_factory.mktemp("untied"), AutoModelForImageTextToText.from_pretrained(qwen)
     assert model.lm_head.weight is model.get_input_embeddings().weight
     model.config.tie_word_embeddings = model.config.text_config.tie_word_embeddings = False
     model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.detach().flip(0))
     model.save_pretrained(untied)
     AutoProcessor.from_pretrained(qwen).save_pretrained(untied)
-    return Cases(tmp_path_factory.mktemp("cases"), questions, qwen=qwen, untied=untied, smolvlm=smolvlm)
+    return Cases(tmp_path_factory.mktemp("cases"), questions, qwen=qwen, qwen3=qwen3, untied=untied, smolvlm=smolvlm)
 
 
 def tensors(run):
@@ -136,7 +141,7 @@ def unfinished(folder, names):
 
 @pytest.mark.parametrize("name", ["ddp", "zero2", "zero3", pytest.param("zero2_offload", marks=pytest.mark.slow)])
 def test_two_ranks_make_the_updates_of_one_process(name, cases, tmp_path):
-    check_cases(name, list(CASES), cases, tmp_path)
+    check_cases(name, [*CASES, *(TOWER_CASES if name != "zero3" else [])], cases, tmp_path)
     steps = logged(tmp_path / "grpo")[0]
     assert steps[0]["turns"] == 2.5 and steps[0]["invalid_rate"] == 0 and steps[2]["kl"] > 1e-4
     assert [step["skipped_steps"] for step in logged(tmp_path / "sft-nan")[0]] == [0, 1, 1]
@@ -151,6 +156,21 @@ def test_two_ranks_make_the_updates_of_one_process(name, cases, tmp_path):
 @pytest.mark.parametrize("name", ["ddp", "zero2", "zero3"])
 def test_three_ranks_and_rarer_settings(name, cases, tmp_path):
     check_cases(name, list(SLOW_CASES), cases, tmp_path, ranks=3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["qwen2", "qwen", "internvl", "smolvlm"])
+def test_zero2_trains_each_tower_though_some_passes_have_no_frames(request, family, cases, tmp_path):
+    flags = f"--model {request.getfixturevalue(family)}"
+    run_commands([cases.command("sft-tower", tmp_path / "alone", flags)])
+    launch("zero2", [cases.command("sft-tower", tmp_path / "ranks", flags)], tmp_path)
+    assert_same_run(tmp_path / "ranks", tmp_path / "alone")
+
+
+@pytest.mark.slow
+def test_zero3_refuses_to_train_the_tower(cases, tmp_path):
+    with pytest.raises(AssertionError, match="train_vision does not work under ZeRO-3; launch with zero2"):
+        launch("zero3", [cases.command("sft-tower", tmp_path / "run")], tmp_path)
 
 
 @pytest.mark.slow

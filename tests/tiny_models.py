@@ -10,14 +10,27 @@ from safetensors.torch import save_file
 from transformers import (
     AutoConfig,
     AutoModelForImageTextToText,
+    GotOcr2ImageProcessor,
+    InternVLConfig,
+    InternVLProcessor,
+    InternVLVideoProcessor,
+    PreTrainedTokenizerFast,
+    Qwen2VLConfig,
+    Qwen2VLImageProcessor,
+    Qwen2VLProcessor,
+    Qwen3VLConfig,
+    Qwen3VLProcessor,
+    Qwen3VLVideoProcessor,
     SmolVLMConfig,
     SmolVLMImageProcessor,
     SmolVLMProcessor,
     SmolVLMVideoProcessor,
 )
 from transformers.convert_slow_tokenizer import TikTokenConverter
-from trl.chat_template_utils import qwen2_5_vl_chat_template
+from trl.chat_template_utils import qwen2_5_vl_chat_template, qwen3_vl_chat_template
 
+FAMILIES = ["qwen2", "qwen", "qwen3", "internvl", "smolvlm"]
+"""The fixtures that hold a model of each family; `qwen` is Qwen2.5-VL."""
 TEXT = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "initializer_range": 0.1}
 TEXT |= {"num_attention_heads": 4, "num_key_value_heads": 2}
 VISION = {"depth": 2, "hidden_size": 32, "intermediate_size": 44, "num_heads": 2, "fullatt_block_indexes": [1]}
@@ -35,6 +48,11 @@ SMOL_TEMPLATE = (
     "{{ c.text if c.type == 'text' else '<image>' }}{% endfor %}<end_of_utterance>\n{% endfor %}"
     "{% if add_generation_prompt %}Assistant:{% endif %}"
 )
+INTERN_TEMPLATE = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{% for c in m.content %}"
+    "{{ c.text if c.type == 'text' else '<IMG_CONTEXT>\\n' }}{% endfor %}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
 
 
 def small_processor():
@@ -48,6 +66,80 @@ def write_qwen(folder):
     text = TEXT | {"vocab_size": len(processor.tokenizer) + 9}
     random_qwen(processor.tokenizer, text, VISION, tied=True).save_pretrained(folder)
     processor.save_pretrained(folder)
+    return str(folder)
+
+
+def write(folder, config, processor):
+    """transformers starts biases at 0 and norms at 1, which would hide one that is left out."""
+    torch.manual_seed(0)
+    model = AutoModelForImageTextToText.from_config(config)
+    for weight in model.parameters():
+        weight.data += 0.05 * torch.randn_like(weight)
+    model.save_pretrained(folder)
+    processor.save_pretrained(folder)
+    return str(folder)
+
+
+def write_other_qwen(folder, config_class, processor, text, vision):
+    marks = {"image_token_id": "<|image_pad|>", "video_token_id": "<|video_pad|>"}
+    marks |= {"vision_start_token_id": "<|vision_start|>", "vision_end_token_id": "<|vision_end|>"}
+    config = config_class(
+        text_config=TEXT | {"vocab_size": len(processor.tokenizer), "bos_token_id": 0, "eos_token_id": 2} | text,
+        vision_config={"num_heads": 2, "initializer_range": 0.1} | vision,
+        tie_word_embeddings=True,
+        **{key: processor.tokenizer.convert_tokens_to_ids(token) for key, token in marks.items()},
+    )
+    return write(folder, config, processor)
+
+
+def write_qwen2(folder):
+    small = small_processor()
+    parts = small.image_processor, small.tokenizer, small.video_processor
+    processor = Qwen2VLProcessor(*parts, chat_template=small.chat_template)
+    text = {"rope_parameters": {"rope_type": "default", "mrope_section": [2, 3, 3]}}
+    return write_other_qwen(folder, Qwen2VLConfig, processor, text, {"depth": 2, "embed_dim": 32, "hidden_size": 64})
+
+
+def qwen3_processor(tokenizer):
+    tokenizer.add_tokens(["<think>", "</think>"])
+    images = Qwen2VLImageProcessor(patch_size=16, size={"shortest_edge": 96 * 96, "longest_edge": 2**24})
+    return Qwen3VLProcessor(images, tokenizer, Qwen3VLVideoProcessor(), chat_template=qwen3_vl_chat_template)
+
+
+def write_qwen3(folder):
+    """Two of the three layers get deepstack features, and the heads are wider than the hidden state implies."""
+    rope = {"rope_type": "default", "mrope_section": [6, 5, 5], "mrope_interleaved": True}
+    text = {"num_hidden_layers": 3, "head_dim": 32, "rope_parameters": rope}
+    vision = {"depth": 3, "hidden_size": 32, "intermediate_size": 48, "out_hidden_size": 64}
+    vision |= {"num_position_embeddings": 25, "deepstack_visual_indexes": [0, 1]}
+    return write_other_qwen(folder, Qwen3VLConfig, qwen3_processor(small_processor().tokenizer), text, vision)
+
+
+def internvl_processor(tokenizer):
+    names = {"start_image_token": "<img>", "end_image_token": "</img>"}
+    names |= {"context_image_token": "<IMG_CONTEXT>", "video_token": "<video>"}
+    tokenizer = PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer.backend_tokenizer, pad_token="<|endoftext|>", extra_special_tokens=names
+    )
+    images = GotOcr2ImageProcessor(size={"height": 56, "width": 56})
+    return InternVLProcessor(images, tokenizer, InternVLVideoProcessor(), 4, INTERN_TEMPLATE)
+
+
+def write_internvl(folder, decoder="qwen2", **text):
+    """With dynamic RoPE, and a head of its own although the config says that it is tied."""
+    processor = internvl_processor(small_processor().tokenizer)
+    text |= {"model_type": decoder, "vocab_size": len(processor.tokenizer), "head_dim": 16}
+    vision = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 2}
+    config = InternVLConfig(
+        text_config=TEXT | text | {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e6}},
+        vision_config=vision | {"image_size": 56, "attention_bias": True, "hidden_dropout_prob": 0.1},
+        image_token_id=processor.image_token_id,
+        image_seq_length=4,
+        tie_word_embeddings=False,
+    )
+    write(folder, config, processor)
+    config.tie_word_embeddings = True
+    config.save_pretrained(folder)
     return str(folder)
 
 

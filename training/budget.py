@@ -17,19 +17,25 @@ _CPU_BYTES = 2**32
 class Budget:
     tokens: int
     checkpointed_layers: int
+    tower_tokens: int
+    """Those of the frames whose activations a trained vision tower holds at once."""
 
 
 def choose_budget(decoder: Decoder, config: TrainConfig, longest: int, free: int) -> Budget:
     """The largest pass that fits in `free` bytes, with as few layers recomputed as the longest sequence allows."""
     layers = len(decoder.body.layers)
     free -= _fixed_bytes(decoder)
-    fitting = [int(free // _bytes_per_token(decoder, count)) for count in range(layers + 1)]
+    frame_bytes, tower_bytes = decoder.tower.bytes_per_token if decoder.tower else (0, 1)
+    # A frame's features are copied into the pack, and both have gradients.
+    fitting = [int(free // (_bytes_per_token(decoder, count) + 4 * frame_bytes)) for count in range(layers + 1)]
     wanted = max(longest, config.micro_batch_tokens or (_FEWEST_TOKENS if decoder.device.type == "cuda" else 0))
     if config.gradient_checkpointing is None:
         count = next((count for count, tokens in enumerate(fitting) if tokens >= wanted), layers)
     else:
         count = layers * config.gradient_checkpointing
-    return Budget(config.micro_batch_tokens or max(1, min(fitting[count], _MOST_TOKENS)), count)
+    tokens = config.micro_batch_tokens or max(1, min(fitting[count], _MOST_TOKENS))
+    # The tower runs again once the decoder's backward pass has freed its activations, so the two take turns.
+    return Budget(tokens, count, int((free - 4 * frame_bytes * max(tokens, longest)) // tower_bytes))
 
 
 def available_bytes(decoder: Decoder, limit_gb: float | None) -> int:
@@ -45,6 +51,7 @@ def _bytes_per_token(decoder: Decoder, checkpointed: int) -> float:
 
 
 def _fixed_bytes(decoder: Decoder) -> int:
-    """The head's chunks of logits and, if it is trained, its gradient in fp32 and twice in bf16."""
-    head = decoder.head
-    return 2**29 + 8 * head.in_features * head.out_features * head.weight.requires_grad
+    """The head's chunks of logits and, if it is trained, its gradient in fp32 and twice in bf16; a tower's gradient."""
+    head, tower = decoder.head, decoder.tower.weights if decoder.tower else []
+    gradients = sum(weight.nbytes for weight in tower if weight.requires_grad)
+    return 2**29 + 8 * head.in_features * head.out_features * head.weight.requires_grad + gradients

@@ -47,7 +47,7 @@ def save_masters(masters: Masters, folder: Path) -> None:
 
 def load_masters(masters: Masters, folder: Path) -> None:
     if {_file(folder, name) for name in masters.weights} != set((folder / STATE).glob("*.safetensors")):
-        raise InputError(f"{folder} trained other weights; use its use_peft and lora_target_modules")
+        raise InputError(f"{folder} trained other weights; use its use_peft, lora_target_modules and train_vision")
 
     def saved(name: str, key: str) -> torch.Tensor:
         with safe_open(_file(folder, name), "pt") as file:

@@ -33,7 +33,9 @@ class TrainConfig:
     lora_r: int = 32
     lora_alpha: int = 64
     lora_target_modules: tuple[str, ...] = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")
-    """Names within the language model's layers; the vision tower is never adapted."""
+    """Names within the language model's layers."""
+    train_vision: bool = False
+    """Train the vision tower and its projector too; with a LoRA, adapt all their linear layers. Updates are slower."""
     logging_steps: int = 1
     save_steps: int = 100
     save_total_limit: int | None = 2

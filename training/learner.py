@@ -13,7 +13,7 @@ from peft.tuners.lora import LoraLayer
 from ..env import EnvConfig, InputError
 from ..policy import ModelConfig
 from ..policy.advice import memory_advice
-from ..policy.families import family_of
+from ..policy.families import Family, family_of
 from ..policy.local import LocalPolicy
 from .config import TrainConfig
 from .ranks import rank
@@ -31,32 +31,36 @@ class Learner:
         *,
         with_reference: bool,
     ) -> None:
-        family = family_of(model.config.model_type)
+        family = family_of(model.config.to_dict())
         self._samples = torch.cat([w.detach().flatten()[:: w.numel() // 61 + 1].bfloat16() for w in model.parameters()])
         if isinstance(model, PeftModel) and config.use_peft is False:
             model = model.merge_and_unload()  # pyright: ignore[reportCallIssue]
         if not isinstance(model, PeftModel):
             model.requires_grad_(not config.use_peft)
-            for name in family.vision_tower:
-                model.get_submodule(name).requires_grad_(False)
+        tower = family.tower_weights(_network(model))
+        if not config.train_vision:
+            for weight in tower:
+                weight.requires_grad_(False)
+        elif isinstance(model, PeftModel) and not any(weight.requires_grad for weight in tower):
+            raise InputError("this LoRA leaves the vision tower alone; drop train_vision, or set use_peft to false")
         reference = _frozen_twin(_network(model), keep_values=True) if with_reference else None
         if config.use_peft and not isinstance(model, PeftModel):
-            model = _with_lora(model, family.language_model, config)
+            model = _with_lora(model, family, config)
 
         self.model, self.processor, self.network = model, processor, _network(model)
         twin = _frozen_twin(self.network, keep_values=False)
-        for name, module in list(twin.named_modules()):
-            if isinstance(module, LoraLayer):
-                twin.set_submodule(name, module.get_base_layer())
+        adapted = {name for name, m in self.network.named_modules() if isinstance(m, LoraLayer) and _trainable(m, True)}
+        for name in adapted:
+            twin.set_submodule(name, twin.get_submodule(name).get_base_layer())
         self.policy = LocalPolicy(twin, processor, model_config, env_config)
-        self.decoder = self.policy.decoder.on(self.network)
-        self.reference = self.policy.decoder.on(reference) if reference else None
+        self.decoder = self.policy.decoder.on(self.network, config.train_vision)
+        self.reference = self.policy.decoder.on(reference, config.train_vision) if reference else None
         self._changing = [
             (weight, module, key)
             for name, module in self.network.named_modules()
-            if isinstance(module, LoraLayer) or ("lora_" not in name and _trainable(module))
+            if name in adapted or ("lora_" not in name and _trainable(module, False))
             for key, weight in twin.get_submodule(name).named_parameters(recurse=False)
-            if key == "weight" or not isinstance(module, LoraLayer)
+            if key == "weight" or name not in adapted
         ]
         self._drop_weights()
 
@@ -75,13 +79,15 @@ class Learner:
             yield self.policy
         finally:
             self.policy.sampler.release()
+            if self.decoder.tower:  # The next update changes it.
+                self.policy.encoder.clear()
             self._drop_weights()
 
     def state_dict(self) -> dict[str, torch.Tensor]:
         """What a saved model holds, in host memory on the first rank. All ranks must call it."""
         state, copies = {}, {}
         for name, tensor in self.model.state_dict(keep_vars=True).items():
-            if tensor.requires_grad or not isinstance(self.model, PeftModel):
+            if tensor.requires_grad or "lora_" in name or not isinstance(self.model, PeftModel):
                 with _gathered([tensor]):
                     if rank() == 0:  # Tied weights stay one tensor, which is how transformers knows them.
                         state[name] = copies.setdefault(tensor, tensor.detach().to("cpu", copy=True))
@@ -105,8 +111,8 @@ def _network(model: Any) -> Any:
     return model.get_base_model() if isinstance(model, PeftModel) else model
 
 
-def _trainable(module: torch.nn.Module) -> bool:
-    return any(weight.requires_grad for weight in module.parameters(recurse=False))
+def _trainable(module: Any, recurse: bool) -> bool:
+    return any(weight.requires_grad for weight in module.parameters(recurse))
 
 
 def _frozen_twin(network: Any, *, keep_values: bool) -> Any:
@@ -127,13 +133,16 @@ def _current_value(module: Any, key: str) -> torch.Tensor:
         return weight.data.clone() if hasattr(weight, "ds_id") else weight.data
 
 
-def _with_lora(model: Any, language_model: str, config: TrainConfig) -> Any:
-    layers = model.get_submodule(language_model).layers
-    linear = {name.rpartition(".")[2] for name, m in layers.named_modules() if isinstance(m, torch.nn.Linear)}
-    if not config.lora_target_modules or not set(config.lora_target_modules) <= linear:
-        raise InputError(f"lora_target_modules must be among {sorted(linear)}, got {config.lora_target_modules}")
-    # A bare name such as up_proj would also match the vision tower.
-    targets = rf"{re.escape(language_model)}\.layers\..*\.({'|'.join(config.lora_target_modules)})"
-    lora = LoraConfig(r=config.lora_r, lora_alpha=config.lora_alpha, target_modules=targets)
+def _with_lora(model: Any, family: type[Family], config: TrainConfig) -> Any:
+    linear = [name for name, module in model.named_modules() if isinstance(module, torch.nn.Linear)]
+    inner = {name: name.rpartition(".")[2] for name in linear if name.startswith(f"{family.language_model}.layers.")}
+    known = set(inner.values())
+    if not config.lora_target_modules or not set(config.lora_target_modules) <= known:
+        raise InputError(f"lora_target_modules must be among {sorted(known)}, got {config.lora_target_modules}")
+    targets = [name for name, last in inner.items() if last in config.lora_target_modules]
+    targets += [name for name in linear if config.train_vision and name.startswith(family.vision_tower)]
+    # Whole paths, whatever the layer's number: a bare name such as up_proj would match the vision tower too.
+    pattern = "|".join(sorted({re.sub(r"(?<=\.)\d+(?=\\\.)", r"\\d+", re.escape(name)) for name in targets}))
+    lora = LoraConfig(r=config.lora_r, lora_alpha=config.lora_alpha, target_modules=pattern)
     # The adapters compute in the model's precision, and get fp32 masters like any other weight.
     return get_peft_model(model, lora, autocast_adapter_dtype=False)

@@ -32,7 +32,7 @@ from .tracking import log_episodes
 from .zero import ZeroMasters
 
 LossSum = Callable[[Pack, list[torch.Tensor]], torch.Tensor]
-"""The loss of a pack, given its frames' embeddings, summed over its reply tokens."""
+"""The loss of a pack, given its frames as `Decoder.logprobs` takes them, summed over its reply tokens."""
 
 _PATIENCE_S = 4 * 3600
 """How long a rank waits for the others, which may be compiling, evaluating or writing."""
@@ -114,6 +114,8 @@ class PackedTrainer(Trainer):
             free -= encoder.max_bytes - encoder.bytes + self.masters.transient_bytes
         budget = choose_budget(decoder, self.config, max(map(len, sequences), default=0), free)
         decoder.checkpointed_layers = budget.checkpointed_layers
+        if decoder.tower:
+            decoder.tower.tokens_per_pass = budget.tower_tokens
         if self.masters.lockstep:  # A recomputed layer gathers its weights again, which all ranks must do.
             decoder.checkpointed_layers = max(gather(budget.checkpointed_layers))
         packs = pack(sequences, budget.tokens)
@@ -137,9 +139,9 @@ class PackedTrainer(Trainer):
         return total
 
     def _readable(self, packs: Sequence[Pack], examples: Sequence[Example]) -> Iterator[tuple[Pack, list[Any]]]:
-        """Each pack with its frames' embeddings, less the turns that show a frame which cannot be decoded."""
+        """Each pack with its frames, less the turns that show a frame which cannot be decoded."""
         encoder = self.learner.policy.encoder
-        for each, features in encoder.stream(packs):
+        for each, features in encoder.stream(packs, encoded=not self.learner.decoder.tower):
             failures, encoder.failures = encoder.failures, {}
             self.unreadable |= {frame.path: str(error) for frame, error in failures.items()}
             for index in list(each.paths) if failures else []:

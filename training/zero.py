@@ -20,14 +20,15 @@ _LIVE = 10**9
 """Elements that ZeRO-3 keeps gathered."""
 
 
-class _LanguageModel(torch.nn.Module):
-    """What DeepSpeed is given. The vision tower is left out, so it stays whole and runs without the other ranks."""
+class _Trained(torch.nn.Module):
+    """What DeepSpeed is given. A frozen tower is left out, so it stays whole and runs without the other ranks."""
 
     def __init__(self, decoder: Decoder) -> None:
         super().__init__()
         self.body = decoder.body
         # The loss reads the head's weight without calling the head. As ours, ZeRO-3 gathers it for the whole pass.
         self.head_weight = decoder.head.weight
+        self.tower_weights = torch.nn.ParameterList(decoder.tower.weights if decoder.tower else [])
 
     def forward(self, compute: Callable[[], torch.Tensor]) -> torch.Tensor:
         return compute()
@@ -49,7 +50,9 @@ class ZeroMasters(Masters):
 
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # On a CPU, gloo needs no compiler.
         self.decoder, self.fragments, self.shards_weights = decoder, deepspeed.utils, zero["stage"] == 3
-        module, trained = _LanguageModel(decoder), sum(weight.numel() for weight in weights.values())
+        if decoder.tower and self.shards_weights:  # It would gather the weights in step, and ranks differ in frames.
+            raise InputError("train_vision does not work under ZeRO-3; launch with zero2.yaml or zero2_offload.yaml")
+        module, trained = _Trained(decoder), sum(weight.numel() for weight in weights.values())
         inside = set(module.parameters())
         if outside := [name for name, weight in weights.items() if weight not in inside]:
             raise InputError(f"DeepSpeed trains only the language model, and {outside[0]} is outside it")

@@ -21,7 +21,7 @@ _CLASSES = {"train_sft": SFT_CLASSES, "train_grpo": GRPO_CLASSES, "eval": EVAL_C
 _VARIANTS = (
     *("direct", "plug_and_play", "sft", "grpo", "no_summary", "unstructured", "turns_1", "turns_2", "turns_3"),
     *("no_gain", "no_adequacy", "no_stop", "no_format", "outcome_only", "stop_beta_0", "stop_beta_1"),
-    *("paper_reward", "no_kl"),
+    "paper_reward",
 )
 
 
@@ -51,7 +51,7 @@ class Ablate(Output):
 
 def main(argv: Sequence[str]) -> None:
     ablate, model, data = parse("foveate ablate", [Ablate, ModelConfig, DataConfig], argv)
-    held_out = replace(data, data=ablate.eval_data, answers_file=None, max_questions=None)
+    held_out = data.held_out(ablate.eval_data)
     labelled_questions(data, all_videos=False)
     labelled_questions(held_out)
     plan = Plan(ablate, _given(model), _given(data), _given(held_out))

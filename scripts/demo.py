@@ -43,7 +43,7 @@ def main(argv: Sequence[str]) -> None:
     if out.exists() and any(out.iterdir()):
         raise InputError(f"{out} is not empty; choose another output_dir, or delete it")
     common = ["--seed", str(demo.seed), "--use_cpu"]
-    sft = ["--config", f"{task.recipes}sft.yaml", "--data", f"{out}/data/dialogues.jsonl", *common]
+    sft = ["--config", task.sft_config, "--data", f"{out}/data/dialogues.jsonl", *common]
     (out / "init").mkdir(parents=True)
     sft += ["--model", f"{out}/init", "--output_dir", f"{out}/sft"]
     env = parse("demo", train.SFT_CLASSES, sft)[-1]
@@ -54,7 +54,7 @@ def main(argv: Sequence[str]) -> None:
     print("2/4 SFT: a teacher who does not know the cue shows the format")
     train.sft(sft)
     print("3/4 GRPO: the policy learns where to look")
-    grpo = ["--config", f"{task.recipes}grpo.yaml", "--model", f"{out}/sft", "--data", f"{out}/data/train.jsonl"]
+    grpo = ["--config", task.grpo_config, "--model", f"{out}/sft", "--data", f"{out}/data/train.jsonl"]
     train.grpo([*grpo, "--output_dir", f"{out}/grpo", *common])
     print("4/4 Evaluating on held-out videos")
     compare(out, test)

@@ -1,4 +1,4 @@
-"""The demo's tasks. A new one needs scenes, a teacher, two recipes and an entry in `TASKS`."""
+"""The demo's tasks. A new one needs scenes, a teacher and an entry in `TASKS`."""
 
 import random
 from collections.abc import Callable, Sequence
@@ -17,8 +17,8 @@ class DemoTask:
     """A class with `draw(rng, honest_cue=...)`, whose instances have `write(path)`, which returns a question."""
     teacher: Callable[[Any, VideoEnv, Observation, random.Random], str]
     """A scripted teacher that is also given the scene."""
-    recipes: str
-    """What precedes `sft.yaml` and `grpo.yaml` in the names of its recipes."""
+    sft_config: str = "demo/sft.yaml"
+    grpo_config: str = "demo/grpo.yaml"
     pieces: str
     """A regular expression for the task's own tokens, beside tags and letters. Text between tokens is a token too."""
     other_memories: tuple[str, ...] = ()
@@ -73,19 +73,19 @@ def tile_teacher(scene: TileScene, env: VideoEnv, observation: Observation, rng:
 
 _FLASH_PIECES = rf"{_words(*CUES, *COLOURS, *SIDES)}|\d+\.\d|\d+"
 TASKS = {
-    "flash": DemoTask(scene=Scene, teacher=flash_teacher, recipes="demo/", pieces=_FLASH_PIECES),
-    "open": DemoTask(scene=OpenScene, teacher=flash_teacher, recipes="demo/", pieces=_FLASH_PIECES),
+    "flash": DemoTask(scene=Scene, teacher=flash_teacher, pieces=_FLASH_PIECES),
+    "open": DemoTask(scene=OpenScene, teacher=flash_teacher, pieces=_FLASH_PIECES),
     "pair": DemoTask(
         scene=PairScene,
         teacher=pair_teacher,
-        recipes="demo/",
+        grpo_config="demo/pair_grpo.yaml",
         pieces=f"{_words('none')}|{_FLASH_PIECES}",
         other_memories=("notes", "none"),
     ),
     "tiles": DemoTask(
         scene=TileScene,
         teacher=tile_teacher,
-        recipes="demo/tiles_",
+        sft_config="demo/tiles_sft.yaml",
         pieces=rf"</?tool_call>|{_words(*CUES, *PATTERNS)}|\d+\.\d+|\d+",
     ),
 }

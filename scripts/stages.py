@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import psutil
 import yaml
 
 from ..env import InputError
+from ..env.video import usable_cores
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +45,7 @@ def run_stages(stages: Sequence[Stage], jobs: int, launch_config: str | None, *,
     gpus = [] if use_cpu else _visible_gpus()
     if 0 < len(gpus) < jobs:
         raise InputError(f"jobs is {jobs}, and each needs a GPU of its own; there are {len(gpus)}")
-    idle, threads = [gpus[job::jobs] for job in range(jobs)], max(1, (psutil.cpu_count(logical=False) or 1) // jobs)
+    idle, threads = [gpus[job::jobs] for job in range(jobs)], max(1, usable_cores() // jobs)
     waiting, running, succeeded = list(stages), {}, {}
     try:
         while waiting or running:

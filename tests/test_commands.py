@@ -14,7 +14,7 @@ from foveate.scripts.train import GRPO_CLASSES, SFT_CLASSES
 
 ROOT = Path(__file__).parent.parent
 RECIPES = sorted(path for stage in ("sft", "grpo") for path in (ROOT / "configs" / stage).glob("*.yaml"))
-RECIPES += sorted((ROOT / "configs/demo").rglob("*.yaml"))
+RECIPES += sorted(path for stage in ("sft", "grpo") for path in (ROOT / "configs/demo").glob(f"*{stage}.yaml"))
 
 
 def parse_grpo(qwen, *flags):

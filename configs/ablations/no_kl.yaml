@@ -1,2 +1,0 @@
-# No KL penalty.
-beta: 0

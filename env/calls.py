@@ -113,10 +113,16 @@ class JsonTool(ABC):
     def grammar(self, state: State) -> str:
         fields = self.fields(f"/{seconds_pattern(state.timeline.duration_s)}/")[1]
         query = f"{_key('query')} {_text(chr(34))} query {_text(chr(34))}" if self.config.observer else ""
-        schema = json.dumps(_schema(self.arguments) | {"x-guidance": _COMPACT_JSON})
-        arguments = f"%json {schema}" if fields is None else f'"{{" {fields} {query} "}}"'
+        arguments = self._schema_grammar() if fields is None else f'"{{" {fields} {query} "}}"'
         opening = _text(f'{{"name": "{self.name}", "arguments": ')
         return f'gap {opening} {arguments} "}}" gap'
+
+    def _schema_grammar(self) -> str:
+        schema = _schema(self.arguments)
+        properties = {key: each for key, each in schema["properties"].items() if key != "query"}
+        if self.config.observer:
+            properties["query"] = {"type": "string", "maxLength": self.config.max_new_tokens // 3}
+        return f"%json {json.dumps(schema | {'properties': properties, 'x-guidance': _COMPACT_JSON})}"
 
     def run(self, argument: str, state: State) -> list[Look] | Invalid:
         try:

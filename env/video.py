@@ -58,7 +58,7 @@ class Video:
             raise ValueError(f"threads must be at least 1, got {threads}")
         self.path = Path(path)
         self.decoder = decoder
-        self.threads = threads or min(_usable_cores(), _MAX_THREADS)
+        self.threads = threads or min(usable_cores(), _MAX_THREADS)
         _check_file(path)
         with self._explained():
             self._track, self._origin, end = _probe(self.path)
@@ -139,7 +139,7 @@ def _error(path: str | os.PathLike[str], cause: str, remedy: str) -> VideoError:
     return VideoError(f"Cannot read video {os.fspath(path)}: {cause}. {remedy}.")
 
 
-def _usable_cores() -> int:
+def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

@@ -10,6 +10,7 @@ from ..env import EnvConfig, InputError, Question, Video
 from ..env.errors import require_at_least
 from ..evaluation.thumbnails import MAX_THUMBNAILS
 from ..policy import ModelConfig, SamplingConfig, load_policy
+from ..policy.checkpoint import FILE_NAME, save_agent
 from ..sft.dialogues import write_dialogues
 from ..sft.teacher import format_teacher, teach
 from ..tasks import DataConfig, question_record, require_videos
@@ -110,10 +111,11 @@ def dialogues(argv: Sequence[str]) -> None:
     loaded, tries = labelled_questions(data), range(scripted.dialogues_per_question)
     written = [teach(q, format_teacher, env, f"{scripted.seed} {q.id} {n}") for q in loaded for n in tries]
     path = Path(scripted.output_dir, "dialogues.jsonl")
-    if path.exists():
-        raise InputError(f"{path} exists; choose another output_dir, or delete the file")
+    for taken in filter(Path.exists, (path, path.with_name(FILE_NAME))):
+        raise InputError(f"{taken} exists; choose another output_dir, or delete the file")
     path.parent.mkdir(parents=True, exist_ok=True)
     write_dialogues(path, written)
+    save_agent(env, path.parent)
     print(f"Wrote {len(written)} dialogues to {path}")
 
 

@@ -100,8 +100,12 @@ def _weights(settings: Record, role: str) -> str | None:
     if not (model := settings.get(role)) or settings.get(_SERVERS[role]):
         return None
     if os.path.isdir(model):
+        base = None
+        with suppress(OSError, ValueError, KeyError):  # Only a LoRA has one, and loading reports a damaged file.
+            base = json.loads(Path(model, "adapter_config.json").read_bytes())["base_model_name_or_path"]
+        below = _weights({role: base}, role) if base != model else None
         files = sorted(path for pattern in ("*.safetensors", "*model*.bin") for path in Path(model).glob(pattern))
-        return _hash(block for path in files for block in _blocks(path))
+        return _hash([(below or "").encode(), *(block for path in files for block in _blocks(path))])
     from huggingface_hub import errors, try_to_load_from_cache
 
     with suppress(errors.HFValidationError):

@@ -16,6 +16,7 @@ from openai.types.chat import ChatCompletionMessage
 
 from ..env import EnvConfig, InputError, VideoError
 from ..env.observation import EstimatedCost
+from ..env.video import usable_cores
 from .base import BasePolicy
 from .config import ModelConfig
 from .dialect import Dialect
@@ -47,7 +48,7 @@ class ApiPolicy(BasePolicy):
             max_retries=config.max_retries,
         ).chat.completions
         self._sending = asyncio.Semaphore(config.concurrency)
-        self._decoding = asyncio.Semaphore(min(os.cpu_count() or 1, _MAX_DECODERS))
+        self._decoding = asyncio.Semaphore(min(usable_cores(), _MAX_DECODERS))
         self._has_answered = False
 
     @property

@@ -100,7 +100,7 @@ def _unfinished_run(configs: Sequence[Any], questions: Sequence[Question], repli
 def _eval_questions(config: TrainConfig, data: DataConfig, env: EnvConfig) -> list[Question]:
     if not config.eval_data:
         return []
-    questions = labelled_questions(replace(data, data=config.eval_data, answers_file=None), all_videos=False)
+    questions = labelled_questions(data.held_out(config.eval_data), all_videos=False)
     require_mostly_readable([question.video_path for question in questions], env)
     return questions
 

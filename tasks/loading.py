@@ -4,7 +4,7 @@ import glob
 import logging
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -67,6 +67,10 @@ class DataConfig(Plugins):
         for name, allowed in (("answer_format", get_args(AnswerFormat)), ("subtitles", get_args(SubtitleUse))):
             if getattr(self, name) not in allowed:
                 raise InputError(f"{name} must be one of {', '.join(allowed)}, got {getattr(self, name)!r}")
+
+    def held_out(self, data: str) -> "DataConfig":
+        """Another file, read the same way, but without the settings that hold for this file alone."""
+        return replace(self, data=data, answers_file=None, max_questions=None)
 
     def load(self) -> list[Question]:
         """Read the questions. No video is opened, and none needs to exist."""

@@ -47,7 +47,7 @@ class EnvConfig:
     fps: float = 1.0
     """Rate of the timeline on which frame indices count. It rises for a video too short for the first turn's frames."""
     max_pixels: int = 448 * 448
-    """Larger frames are shrunk to this area. SmolVLM2 always takes 512 x 512."""
+    """Larger frames are shrunk to this area. SmolVLM2 always takes 512 x 512, and InternVL 448 x 448."""
     max_tokens: int = 32768
     """Budget for all frames seen so far plus the prompt. Once it is spent, the policy must answer."""
     max_new_tokens: int = 384

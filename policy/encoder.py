@@ -11,6 +11,7 @@ import torch
 
 from ..env import Frame, VideoError
 from ..env.observation import read_frames
+from ..env.video import usable_cores
 from .device import Stopwatch
 from .packing import Pack
 from .tower import Tower
@@ -33,8 +34,7 @@ class FrameEncoder:
         self._cache: OrderedDict[Frame, torch.Tensor] = OrderedDict()
         self.bytes = 0
         self._pending: dict[Frame, Future[dict[Frame, torch.Tensor | VideoError]]] = {}
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        workers = min(32, max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1))))
+        workers = min(32, max(1, usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))))
         self.pool = ThreadPoolExecutor(workers, "frames", _use_one_thread, (torch.get_num_threads(),))
         # PyAV takes the GIL back at every packet, and would wait 5 ms each time while the main thread runs Python.
         sys.setswitchinterval(min(sys.getswitchinterval(), 2e-4))

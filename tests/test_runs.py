@@ -181,7 +181,7 @@ def test_a_failing_observer_is_not_taken_for_a_bad_video(qwen, data, tmp_path, c
         flags = f"{GRPO} --max_steps 1 --observer eyes --observer_base_url {server.url} --max_retries 0"
         run("train_grpo", qwen, data / "questions.jsonl", tmp_path / "one", flags)
         said = capsys.readouterr().err
-        assert "question q1, as the observer failed" in said and "Skipping a video" not in said
+        assert "question q1, as a server failed" in said and "Skipping a video" not in said
         assert not (tmp_path / "one/skipped.jsonl").exists() and logged(tmp_path / "one")[0][0]["error_rate"] == 0.25
         server.script = [fails(500)]
         with pytest.raises(SystemExit, match=r"(?s)4 of the 4 questions.*500.*--observer_base_url"):

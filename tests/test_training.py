@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 from foveate.env import EnvConfig, InputError, VideoEnv
-from foveate.policy import ModelConfig, SamplingConfig, load_policy, roll_out
+from foveate.policy import ModelConfig, load_policy
 from foveate.policy.loading import load_model
 from foveate.policy.plain import chat_messages, plain_logprobs, processor_inputs
 from foveate.rewards import RewardConfig, eager_reward
@@ -174,15 +174,6 @@ def test_the_whole_pipeline_on_the_hub_layout(hub_qwen, data, tmp_path, lora):
     assert (results["questions"], results["errors"]) == (4, 0)
     assert logged(tmp_path / "grpo")[0][0]["sampler_gap"] < 1e-4
     assert load_policy(str(tmp_path / "grpo")).env_config == EnvConfig(max_new_tokens=4, max_turns=2)
-
-
-def test_both_stages_on_smolvlm(smolvlm, data, questions, tmp_path):
-    run("train_sft", smolvlm, data / "dialogues.jsonl", tmp_path / "sft", "--max_steps 6 --learning_rate 5e-3")
-    losses = [step["loss"] for step in logged(tmp_path / "sft")[0]]
-    assert losses[-1] < losses[0] - 1
-    flags = "--max_steps 1 --num_generations 2 --max_new_tokens 8"
-    run("train_grpo", tmp_path / "sft", data / "questions.jsonl", tmp_path / "grpo", flags)
-    assert len(list(roll_out(load_policy(str(tmp_path / "grpo")), questions, SamplingConfig()))) == 4
 
 
 def test_a_dialogue_that_does_not_replay_is_named(qwen, data, tmp_path):

@@ -42,7 +42,7 @@ class TrainConfig:
     resume_from_checkpoint: str | None = None
     """A checkpoint of another run to go on from, with the same model but any other settings."""
     eval_data: str | None = None
-    """Questions for periodic evaluation, with greedy and unconstrained replies. Read like data, less answers_file."""
+    """Questions for greedy, unconstrained evaluation. Read like data, less answers_file and max_questions."""
     eval_steps: int = 50
     trajectory_steps: int = 10
     """Every so many steps, one question's episodes are kept in `trajectories.jsonl`."""

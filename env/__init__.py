@@ -1,8 +1,8 @@
 """Videos, questions, the reply protocol and the Gymnasium environment. Nothing here imports torch."""
 
-from .calls import BadArgumentError, JsonTool, Query
 from .config import EnvConfig
 from .errors import InputError
+from .json_tool import BadArgumentError, JsonTool, Query
 from .memory import MEMORIES
 from .observation import Frame, Observation, TokenCost
 from .protocol import Action, Answer, Call, Invalid

@@ -26,6 +26,7 @@ class Plugins:
             if not path.is_file() or not (spec := importlib.util.spec_from_file_location(module, path)):
                 raise InputError(f"plugins names {name}, which is not a .py file; check the path")
             if module not in sys.modules and spec.loader:
+                sys.path.append(str(path.parent))  # For its own imports. Last, so that it hides no library.
                 sys.modules[module] = importlib.util.module_from_spec(spec)
                 try:
                     spec.loader.exec_module(sys.modules[module])

@@ -98,9 +98,10 @@ class Prompter:
         seconds = f"/{seconds_pattern(state.timeline.duration_s)}/"
         cited = f' gap "<interval>" {seconds} "," " "? {seconds} "</interval>"' * self.config.cite
         actions = [f'"<answer>" " "? {answer} "</answer>"{cited}']
-        rules = ["free_answer[max_tokens=48]: /[^<\\s][^<]*/"]
+        if tools or not question.options:
+            room = max(room // (2 + bool(tools and (self.config.observer or self._writes_subjects))), 1)
+        rules = [f"free_answer[max_tokens={48 + room}]: /[^<\\s][^<]*/"]
         if tools:
-            room = max(room // (2 + bool(self.config.observer or self._writes_subjects)), 1)
             table = '("<subjects>" subjects "</subjects>" gap)? ' * self._writes_subjects
             actions += [f'memory gap {table}"<{tool.tag}>" ({tool.grammar(state)}) "</{tool.tag}>"' for tool in tools]
             rules += [self.memory.grammar(room), f"subjects[max_tokens={room}]: /[^<]*/"]

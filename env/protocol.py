@@ -116,7 +116,11 @@ def with_answer(reply: str, answer: str) -> str:
 
 
 def answer_reply(answer: str, thought: str = "", interval: Span | None = None) -> str:
-    cited = f"<interval>{interval[0]:.10g}, {interval[1]:.10g}</interval>" if interval else ""
+    cited = (
+        "<interval>{:.10g}, {:.10g}</interval>".format(*(round(max(t, 0), 2) for t in sorted(interval)))
+        if interval
+        else ""
+    )
     return f"<think>{thought}</think><answer>{answer}</answer>{cited}"
 
 

@@ -52,6 +52,9 @@ class VideoEnv(gymnasium.Env[Observation, str]):
         self.config = config = config or EnvConfig()
         self.cost = cost or EstimatedCost(config.max_pixels)
         self.tools = {name: look_up(TOOLS, "tools", name)(config) for name in config.tools}
+        for key, tool in self.tools.items():
+            if key != (called := getattr(tool, "name", tool.tag)):
+                raise InputError(f"the tool under TOOLS[{key!r}] is called as {called!r}; use one name for both")
         self.memory = look_up(MEMORIES, "memory", config.memory)
         self.prompter = Prompter(config, list(self.tools.values()), self.memory)
         self.budget = Budget(self.prompter, self.cost)
@@ -92,7 +95,9 @@ class VideoEnv(gymnasium.Env[Observation, str]):
             raise gymnasium.error.ResetNeeded("no episode is running; call reset()")
         forced = not self.state.affordable
         outcome: Action = parse_reply(action, self.question.options)
-        if isinstance(outcome, Call):
+        if isinstance(outcome, Answer) and self.config.cite and outcome.interval is None:
+            outcome = Invalid("bad_interval", "After your answer, give the interval that shows it.")
+        elif isinstance(outcome, Call):
             outcome = Invalid("no_answer", "You had to answer.") if forced else (yield from self._call(outcome))
         self.state.feedback = outcome.feedback if isinstance(outcome, Invalid) else ""
         self.state.turns += 1

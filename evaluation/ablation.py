@@ -5,7 +5,7 @@ from itertools import cycle
 from pathlib import Path
 from statistics import fmean, stdev
 
-from .journal import FORMAT_VERSION, Record, read_record, read_records, write_atomically, write_record
+from .files import FORMAT_VERSION, Record, read_record, read_records, write_atomically, write_record
 from .text import markdown_table
 
 Folders = tuple[Path, Path | None]
@@ -16,7 +16,8 @@ _COLUMNS = {
     "frames": ("frames", 1),
     "turns": ("turns", 1),
     "looked_inside": ("looked inside, %", 100),
-    "training_accuracy": ("during GRPO, %", 100),
+    "training_accuracy": ("right in GRPO, %", 100),
+    "training_invalid_rate": ("invalid in GRPO, %", 100),
 }
 
 
@@ -36,13 +37,9 @@ def write_ablation(folder: Path, variants: Mapping[str, Sequence[Folders]]) -> s
 
 def _figures(evaluation: Path, training: Path | None) -> Record:
     results = read_record(evaluation / "results.json")
-    steps = (
-        [line["accuracy"] for line in read_records(training / "metrics.jsonl") if "accuracy" in line]
-        if training
-        else []
-    )
-    figures = {key: results.get(key) for key in (*_COLUMNS, "errors")}
-    return {"seed": results["config"]["seed"], **figures, "training_accuracy": fmean(steps) if steps else None}
+    steps = [line for line in read_records(training / "metrics.jsonl") if "accuracy" in line] if training else []
+    results |= {f"training_{key}": fmean(step[key] for step in steps) for key in ("accuracy", "invalid_rate") if steps}
+    return {"seed": results["config"]["seed"]} | {key: results.get(key) for key in (*_COLUMNS, "errors")}
 
 
 def _spread(seeds: Sequence[Record], key: str) -> tuple[float, float]:

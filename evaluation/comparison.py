@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..env import InputError
-from .journal import Record, read_record, read_records
+from .files import Record, read_record, read_records
 from .records import summarize
 from .significance import mcnemar_p, wilson_interval
 

@@ -1,21 +1,14 @@
 """A run that writes one JSON line for each item, can be shared among ranks, and continues after an interruption."""
 
-import json
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
 from ..env import InputError
-from ..policy.checkpoint import require_version
-
-CONFIG_FILE = "run.json"
-FORMAT_VERSION = 1
-
-Record = dict[str, Any]
+from .files import CONFIG_FILE, Record, json_lines, read_records, require_same_config, save_config, write_atomically
 
 
 class Journal:
@@ -86,62 +79,3 @@ class Journal:
 def rank_and_ranks() -> tuple[int, int]:
     """As `accelerate launch` and `torchrun` set them."""
     return int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
-
-
-def require_same_config(folder: str | Path, config: Mapping[str, Any], ignore: Iterable[str] = ()) -> bool:
-    """Whether `folder` has a saved config. If that differs from `config`, raise an `InputError` that says how."""
-    path = Path(folder, CONFIG_FILE)
-    if not path.exists():
-        return False
-    saved, new = read_record(path).get("config", {}), json.loads(json.dumps(config))
-    changes = [
-        f"  {key}: was {json.dumps(saved.get(key))}, is now {json.dumps(new.get(key))}\n"
-        for key in sorted((saved.keys() | new.keys()) - set(ignore))
-        if saved.get(key) != new.get(key)
-    ]
-    if changes:
-        raise InputError(
-            f"{folder} holds a run with other settings:\n{''.join(changes)}"
-            "Use its settings to continue it, or choose another output_dir."
-        )
-    return True
-
-
-def save_config(folder: str | Path, config: Mapping[str, Any]) -> None:
-    write_record(Path(folder, CONFIG_FILE), {"format_version": FORMAT_VERSION, "config": config})
-
-
-def read_record(path: Path) -> Record:
-    """A JSON file of ours."""
-    try:
-        record = dict(json.loads(path.read_bytes()))
-    except (OSError, ValueError, TypeError) as error:
-        raise InputError(f"cannot read {path} ({error}); restore it, or run again in another output_dir") from error
-    require_version(record.get("format_version"), FORMAT_VERSION, path)
-    return record
-
-
-def write_record(path: Path, record: Record) -> None:
-    write_atomically(path, json.dumps(record, indent=2) + "\n")
-
-
-def read_records(path: Path) -> list[Record]:
-    """A JSON lines file of ours, which may not exist yet. A line that an interruption cut short was never written."""
-    records = []
-    for line in path.read_bytes().splitlines() if path.exists() else []:
-        with suppress(ValueError, TypeError):
-            records.append(dict(json.loads(line)))
-    for record in records:
-        require_version(record.get("format_version", FORMAT_VERSION), FORMAT_VERSION, path)
-    return records
-
-
-def json_lines(records: Iterable[Record]) -> str:
-    return "".join(json.dumps(record) + "\n" for record in records)
-
-
-def write_atomically(path: Path, text: str) -> None:
-    """An interruption leaves the old file or the new one."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    draft.write_text(text, encoding="utf-8")
-    draft.replace(path)

@@ -1,9 +1,8 @@
 """All that a score depends on: settings, questions, weights and code."""
 
-import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from functools import cache
@@ -13,7 +12,8 @@ from typing import Any
 
 from ..env import Question, VideoEnv, VideoError
 from ..policy import Policy
-from .journal import Record, rank_and_ranks
+from .files import Record, digest
+from .journal import rank_and_ranks
 
 SPEED_SETTINGS = ("batch_size", "compile", "gpu_memory_gb", "concurrency", "request_timeout_s", "max_retries")
 """These may change when a run continues."""
@@ -38,7 +38,7 @@ def fingerprints(settings: Record, questions: Sequence[Question]) -> Record:
     packages = [*_PACKAGES, "decord"] if settings.get("decoder") == "decord" else _PACKAGES
     return {
         "questions": len(questions),
-        "questions_hash": _hash(sorted(json.dumps(vars(question), default=repr).encode() for question in questions)),
+        "questions_hash": digest(sorted(json.dumps(vars(question), default=repr).encode() for question in questions)),
         "weights_hash": _weights(settings, "model"),
         "observer_hash": _weights(settings, "observer"),
         "judge_hash": _weights(settings, "judge"),
@@ -49,7 +49,7 @@ def fingerprints(settings: Record, questions: Sequence[Question]) -> Record:
 
 
 def plugins_hash(settings: Record) -> str | None:
-    return _hash(Path(path).read_bytes() for path in settings["plugins"]) if settings["plugins"] else None
+    return digest(Path(path).read_bytes() for path in settings["plugins"]) if settings["plugins"] else None
 
 
 def hardware(policy: Policy) -> Record | None:
@@ -73,18 +73,11 @@ def first_prompt(policy: Policy, questions: Sequence[Question]) -> Record | None
     return None
 
 
-def _hash(parts: Iterable[bytes]) -> str:
-    digest = hashlib.sha256()
-    for part in parts:
-        digest.update(part)
-    return digest.hexdigest()[:16]
-
-
 @cache
 def _code_hash() -> str:
     """Prompts, frames and sampling are made here, and an edit does not change the version number."""
     root = Path(__file__).parent.parent
-    return _hash(path.read_bytes() for name in ("env", "policy") for path in sorted(root.glob(f"{name}/*.py")))
+    return digest(path.read_bytes() for name in ("env", "policy") for path in sorted(root.glob(f"{name}/*.py")))
 
 
 @cache
@@ -105,7 +98,7 @@ def _weights(settings: Record, role: str) -> str | None:
             base = json.loads(Path(model, "adapter_config.json").read_bytes())["base_model_name_or_path"]
         below = _weights({role: base}, role) if base != model else None
         files = sorted(path for pattern in ("*.safetensors", "*model*.bin") for path in Path(model).glob(pattern))
-        return _hash([(below or "").encode(), *(block for path in files for block in _blocks(path))])
+        return digest([below, *(block for path in files for block in _blocks(path))])
     from huggingface_hub import errors, try_to_load_from_cache
 
     with suppress(errors.HFValidationError):

@@ -6,8 +6,7 @@ from typing import Any
 from ..policy import Trajectory
 from ..rewards import margins
 from ..tasks import question_record
-
-FORMAT_VERSION = 1
+from .files import FORMAT_VERSION
 
 
 def trajectory_record(trajectory: Trajectory) -> dict[str, Any]:
@@ -48,7 +47,7 @@ def summarize(records: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """Every question counts towards accuracy, also one that failed with an error."""
     turns = [turn for record in records for turn in record["turns"]]
     labelled = [record for record in records if record["question"]["answer"] is not None]
-    looks = [record["looked_inside"] for record in records if record["question"].get("evidence")]
+    looks = [looked for record in records if (looked := record.get("looked_inside")) is not None]
     return {
         "accuracy": sum(record["correct"] for record in labelled) / len(labelled) if labelled else None,
         "questions": len(records),

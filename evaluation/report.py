@@ -10,7 +10,7 @@ from pathlib import Path
 from string import Template
 
 from ..env import InputError
-from .journal import CONFIG_FILE, Record, read_record, read_records, write_atomically
+from .files import CONFIG_FILE, Record, read_record, read_records, write_atomically
 from .results import status
 from .significance import wilson_interval
 from .thumbnails import MAX_THUMBNAILS, thumbnails

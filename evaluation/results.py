@@ -8,7 +8,7 @@ from ..env import Question
 from ..policy import Trajectory
 from ..rewards import RewardConfig, eager_reward, margins
 from ..tasks import official_scores
-from .journal import Record
+from .files import Record
 from .records import summarize, trajectory_record
 from .significance import wilson_interval
 

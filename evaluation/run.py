@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import yaml
 from tqdm import tqdm
@@ -10,18 +11,18 @@ from tqdm import tqdm
 from ..env import EnvConfig, InputError, Question
 from ..policy import ModelConfig, Policy, SamplingConfig, roll_out
 from ..tasks import DataConfig, write_submission
-from .journal import (
+from .files import (
     CONFIG_FILE,
-    Journal,
+    FORMAT_VERSION,
     Record,
-    rank_and_ranks,
+    read_record,
     read_records,
     require_same_config,
     write_atomically,
     write_record,
 )
+from .journal import Journal, rank_and_ranks
 from .provenance import SPEED_SETTINGS, fingerprints, first_prompt, hardware, settings_of
-from .records import FORMAT_VERSION
 from .report import write_report
 from .results import answers_of, scored_record, scores
 
@@ -90,6 +91,16 @@ def require_continuable(
     # A hub model's commit is known only once it is downloaded.
     ignore = [*SPEED_SETTINGS, "weights_hash", "observer_hash", "judge_hash"]
     require_same_config(output_dir, settings | fingerprints(settings, questions), ignore)
+
+
+def is_finished(output_dir: str, questions: Sequence[Question], *configs: Any) -> bool:
+    """Whether the folder holds this evaluation, whole and free of errors, made by any version of the code."""
+    if not (path := Path(output_dir, "results.json")).exists() or read_record(path)["errors"]:
+        return False
+    settings = settings_of(*configs)
+    inputs = fingerprints(settings, questions)
+    code = [key for key in inputs if key == "code_hash" or key.endswith("_version")]
+    return require_same_config(output_dir, settings | inputs, [*SPEED_SETTINGS, *code])
 
 
 def _require_ours(folder: Path) -> None:

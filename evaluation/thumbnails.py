@@ -15,7 +15,7 @@ from PIL import Image
 from ..env import Frame, Video, VideoError
 from ..env.observation import read_frames
 from ..env.video import Decoder
-from .journal import Record
+from .files import Record
 
 MAX_THUMBNAILS = 2000
 _PER_TURN = 12

@@ -4,7 +4,8 @@ from ..env import EnvConfig
 from .base import load
 from .checkpoint import saved_agent
 from .config import ModelConfig, SamplingConfig
-from .episode import Completion, Policy, Request, Trajectory, Turn, roll_out
+from .episode import Policy, roll_out
+from .trajectory import Completion, Request, Trajectory, Turn
 
 __all__ = [
     "Completion",

@@ -20,8 +20,8 @@ from ..env.video import usable_cores
 from .base import BasePolicy
 from .config import ModelConfig
 from .dialect import Dialect
-from .episode import Completion, Request, Result, ServerError
 from .messages import chat_messages, hidden_thought, reply_text, written
+from .trajectory import Completion, Request, Result, ServerError
 
 _REPLY_ATTEMPTS = 4
 """For a reply that is empty, refused or cut short. The client retries failed requests itself."""

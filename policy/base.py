@@ -6,11 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import cached_property
+from urllib.parse import urlsplit
 
 from ..env import EnvConfig, InputError, Question, TokenCost
 from .config import ModelConfig
-from .episode import Episode, Request, Result, Trajectory
+from .episode import Episode
 from .scheduling import routed, run_in_rounds
+from .trajectory import Request, Result, Trajectory
 
 
 class BasePolicy(ABC):
@@ -30,6 +32,12 @@ class BasePolicy(ABC):
 
     def prepare(self, questions: Sequence[Question]) -> None:  # noqa: B027
         """A hint that these questions come next."""
+
+    def release(self) -> None:
+        """Free what only sampling needs, here and in the observer and judge, if they are loaded."""
+        for assistant in map(vars(self).get, ("observer", "judge")):
+            if assistant and assistant is not self:
+                assistant.release()
 
     def run(self, episodes: Iterable[Episode]) -> Iterator[Trajectory]:
         # The policy comes last, so that servers are at work while it computes.
@@ -52,6 +60,9 @@ class BasePolicy(ABC):
         # A key goes only to the server that it is for. OpenAI's is for the first one that is named.
         first = config.base_url or config.observer_base_url or url
         key_variable = own_key if os.environ.get(own_key) or url != first else "OPENAI_API_KEY"
+        if key_variable == own_key and not os.environ.get(own_key) and urlsplit(url or "").hostname == "api.openai.com":
+            # The user means OPENAI_API_KEY for this server, and another would get it.
+            raise InputError(f"OPENAI_API_KEY goes to {first}; put the {role}'s key in {own_key} instead")
         unset = dict.fromkeys(("observer_base_url", "judge", "judge_base_url", "reasoning_effort"))
         try:
             own = replace(config, model=name, base_url=url, **unset)

@@ -1,120 +1,17 @@
 """The one episode loop. It serves `ask`, `eval`, `distill` and GRPO, whatever the policy is."""
 
-import hashlib
-from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import Protocol
 
 from ..env import Answer, EnvConfig, Invalid, Observation, Question, TokenCost, VideoEnv, VideoError
 from ..env.observer import Consulting, T
 from ..env.protocol import read_free_form
-from ..env.question import Span
 from .config import SamplingConfig
 from .judge import judge_prompt, read_verdict
+from .trajectory import Completion, Request, Result, Role, ServerError, Trajectory, Turn
 
-if TYPE_CHECKING:
-    from .renderer import Example
-
-Role = Literal["policy", "observer", "judge"]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Request:
-    observation: Observation
-    max_new_tokens: int
-    """0 asks for the probe alone."""
-    sampling: SamplingConfig
-    probes: Sequence[str] = ()
-    """Texts to score as immediate answers: the options' letters, or an open-ended question's references."""
-    step: int
-    question_id: str
-    episode: int
-    turn: int
-    role: Role = "policy"
-
-    @property
-    def seed(self) -> int:
-        """62 bits that do not depend on the batch, the rank or the process."""
-        name = repr((self.sampling.seed, self.step, self.question_id, self.episode, self.turn))
-        return int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest()) >> 2
-
-
-@dataclass(frozen=True, kw_only=True)
-class Completion:
-    text: str
-    prompt_tokens: int
-    reply_tokens: int
-    option_logprobs: list[float] | None = None
-    """One for each of the request's probes."""
-    example: "Example | None" = None
-    """The very tokens that were read and written, for training."""
-    logprobs: Sequence[float] = ()
-
-
-@dataclass(frozen=True, kw_only=True)
-class Turn:
-    frame_times_s: list[float]
-    """The frames in this turn's prompt, or those that the observer reported on."""
-    frame_regions: Sequence[tuple[int, int, int, int] | None] = ()
-    """For each of them, the box that it was cropped to, if any."""
-    observer_replies: tuple[str, ...] = ()
-    """What the observer wrote for this turn's prompt: a report on each look, then the subject table."""
-    completion: Completion
-    outcome: str
-    """`answer`, a tool's name, or the reason why the reply was invalid."""
-    valid: bool
-    memory: str
-    """The summary and the subject table that the next turn is told."""
-
-
-@dataclass(kw_only=True)
-class Trajectory:
-    question: Question
-    episode: int = 0
-    """Its number among the episodes of the question."""
-    turns: list[Turn] = field(default_factory=list)
-    answer: str | None = None
-    interval: Span | None = None
-    """The seconds that the answer cites."""
-    free_form: bool = False
-    """Whether the answer was read from a last reply that broke the protocol."""
-    judged: bool | None = None
-    """The judge's verdict, if it was asked."""
-    frames: int = 0
-    """Distinct frames shown."""
-    duration_s: float | None = None
-    """The length of video that the policy could look at."""
-    summary_logprobs: list[float] | None = None
-    """The probes' log-probabilities given only the question and the last summary."""
-    tokens: Counter[str] = field(default_factory=Counter)
-    """Under `prompt` and `reply`, or those after `observer_` or `judge_`. Failed attempts count, and probes do not."""
-    error: str | None = None
-    """Why the episode could not be finished. That is our failure or the data's, and not a wrong answer."""
-    server_failed: bool = False
-    """Whether that error is a server's, and not the video's."""
-
-    @property
-    def correct(self) -> bool:
-        return self.judged or self.question.is_correct(self.answer)
-
-    @property
-    def looked_inside(self) -> bool | None:
-        """Whether any frame shown lay in an evidence span; None if the question has none."""
-        times = (time_s for turn in self.turns for time_s in turn.frame_times_s)
-        return any(map(self.question.is_evidence, times)) if self.question.evidence else None
-
-
-class ServerError(Exception):
-    """A server gave no usable reply, even when it was asked again. The attempts may have cost tokens."""
-
-    def __init__(self, message: str, prompt_tokens: int = 0, reply_tokens: int = 0) -> None:
-        super().__init__(message)
-        self.prompt_tokens, self.reply_tokens = prompt_tokens, reply_tokens
-
-
-Result = Completion | VideoError | ServerError
 Asking = Generator[list[Request], Sequence[Result], T]
 """Work that yields requests which do not depend on each other, and receives their results."""
 Episode = Asking[Trajectory]

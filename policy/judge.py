@@ -27,5 +27,8 @@ def judge_prompt(question: Question, answer: str) -> Observation:
 
 def read_verdict(reply: str) -> bool | None:
     """None if the reply is neither yes nor no."""
-    verdict = re.match(r"\W*(yes|no)\b(?!\W*(or|and)\b|/)", (read_free_form(reply, ()) or "").lower())
+    said = (read_free_form(reply, ()) or "").lower()
+    verdict = re.match(
+        r"\W*(?:(?:the )?(?:answer|verdict)(?: is|:)\W*)?(yes|no)\b(?!\W*(?:or|and)?\W*(?:yes|no)\b)", said
+    )
     return verdict and verdict[1] == "yes"

@@ -12,11 +12,11 @@ from .config import ModelConfig
 from .decoder import Decoder
 from .device import Stopwatch
 from .encoder import FrameEncoder
-from .episode import Completion, Request
 from .families import family_of
 from .renderer import Example, Renderer
 from .sampler import Job, Sampler
 from .tower import Tower
+from .trajectory import Completion, Request
 
 _HEAD_START = 48
 """Frames that are decoded while the prompts are rendered."""
@@ -43,6 +43,10 @@ class LocalPolicy(BasePolicy):
         for path in dict.fromkeys(question.video_path for question in questions):
             # An unreadable file is reported by the episode that opens it.
             self.encoder.pool.submit(lambda path=path: open_video(path, self.env_config.decoder).size)
+
+    def release(self) -> None:
+        super().release()
+        self.sampler.release()
 
     def complete(self, requests: Sequence[Request]) -> list[Completion | VideoError]:
         self.encoder.prefetch(islice((frame for each in requests for frame in each.observation.frames), _HEAD_START))

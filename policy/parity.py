@@ -10,11 +10,11 @@ import torch
 
 from ..env import Observation
 from .config import SamplingConfig
-from .episode import Completion, Request
 from .local import LocalPolicy
 from .packing import pack
 from .plain import chat_messages, plain_logprobs, processor_inputs
 from .renderer import Example
+from .trajectory import Completion, Request
 
 _TEMPERATURE = 0.9
 _EPISODES = 3

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any
 
-from .episode import Episode, Request, Result, Trajectory
+from .episode import Episode
+from .trajectory import Request, Result, Trajectory
 
 Complete = Callable[[list[Request]], Sequence[Result | Future[Result]]]
 

@@ -2,22 +2,27 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from ..env import EnvConfig, InputError
+from ..env import MEMORIES, InputError, VideoEnv
 from ..env.errors import require_at_least
+from ..env.plugins import look_up
+from ..evaluation import is_finished
 from ..evaluation.ablation import write_ablation
 from ..policy import ModelConfig
 from ..policy.checkpoint import save_agent, saved_agent
 from ..sft.dialogues import dialogue_agent, read_dialogues, with_memory, write_dialogues
 from ..tasks import DataConfig
-from .arguments import RECIPES, parse, read_config
+from .arguments import RECIPES, find_config, parse, read_config
 from .commands import EVAL_CLASSES, Output, labelled_questions
 from .stages import Stage, run_stages
-from .train import GRPO_CLASSES, SFT_CLASSES
+from .train import GRPO_CLASSES, SFT_CLASSES, require_earnable
 
 _CLASSES = {"train_sft": SFT_CLASSES, "train_grpo": GRPO_CLASSES, "eval": EVAL_CLASSES}
+_RESTATED = "restated-dialogues"
+_SCORING = {f.name for cls in (ModelConfig, DataConfig) for f in fields(cls)} - set(DataConfig.OF_ONE_FILE)
 _VARIANTS = (
     *("direct", "plug_and_play", "sft", "grpo", "no_summary", "unstructured", "turns_1", "turns_2", "turns_3"),
     *("no_gain", "no_adequacy", "no_stop", "no_format", "outcome_only", "stop_beta_0", "stop_beta_1"),
@@ -51,18 +56,16 @@ class Ablate(Output):
 
 def main(argv: Sequence[str]) -> None:
     ablate, model, data = parse("foveate ablate", [Ablate, ModelConfig, DataConfig], argv)
-    held_out = data.held_out(ablate.eval_data)
-    labelled_questions(data, all_videos=False)
-    labelled_questions(held_out)
-    plan = Plan(ablate, _given(model), _given(data), _given(held_out))
+    plan = Plan(ablate, _given(model), _given(data))
     evaluations = {Path(name).stem: plan.variant(name) for name in ablate.variants}
-    failed = run_stages(plan.stages, ablate.jobs, ablate.launch_config, use_cpu=model.use_cpu)
+    launch_config = ablate.launch_config and str(find_config(ablate.launch_config))
+    failed = run_stages(plan.stages, ablate.jobs, launch_config, use_cpu=model.use_cpu, skip=plan.is_scored)
     finished = {
         name: [(stage.folder, stage.after and stage.after.folder) for stage in stages if stage not in failed]
         for name, stages in evaluations.items()
     }
     if finished := {name: runs for name, runs in finished.items() if runs}:
-        print(write_ablation(Path(ablate.output_dir), finished))
+        print(write_ablation(plan.out, finished))
     if failed:
         raise InputError(f"{len(failed)} stages failed, and the table lacks them; the same command tries them again")
 
@@ -70,13 +73,17 @@ def main(argv: Sequence[str]) -> None:
 class Plan:
     """The stages, each after the one that it needs. Their settings are checked before any of them runs."""
 
-    def __init__(self, ablate: Ablate, model: dict[str, Any], data: dict[str, Any], held_out: dict[str, Any]) -> None:
-        self.ablate, self.model, self.data, self.held_out = ablate, model, data, held_out
-        self.out = Path(ablate.output_dir)
-        self.sft = read_config(ablate.sft_config) | model | {"data": ablate.dialogues, "videos": None}
-        self.env = self._checked("train_sft", self.sft | {"output_dir": str(self.out)}, ablate.sft_config)
+    def __init__(self, ablate: Ablate, model: dict[str, Any], data: dict[str, Any]) -> None:
+        self.ablate, self.out = ablate, Path(ablate.output_dir)
+        if any(self.out.glob("[!.]*")) and not (self.out / _RESTATED).is_dir():
+            raise InputError(f"{self.out} is not empty, and holds no ablation; choose another output_dir")
+        self.sft = read_config(ablate.sft_config) | model | {"data": ablate.dialogues, "output_dir": str(self.out)}
+        self.grpo = read_config(ablate.grpo_config) | model | data
+        _, config, self.env = _parsed("train_sft", self.sft, ablate.sft_config)
+        self.dialogues = read_dialogues(config.data, config.videos)
+        self._questions = cache(lambda data: labelled_questions(data, all_videos=data.data == ablate.eval_data))
+        self._restated = cache(self._restate)
         self._planned: dict[Path, Stage] = {}
-        self._dialogues: dict[str, Path] = {}
 
     @property
     def stages(self) -> list[Stage]:
@@ -88,46 +95,68 @@ class Plan:
         changes = read_config(str(shipped) if (shipped := RECIPES / "ablations" / f"{name}.yaml").exists() else name)
         if (last := changes.pop("stage", "grpo")) not in ("start", "sft", "grpo"):
             raise InputError(f"{name}: stage must be start, sft or grpo, got {last!r}")
-        memory, evaluations = changes.get("memory", self.env.memory), []
+        if fixed := changes.keys() & {"model", "seed", "output_dir"}:
+            raise InputError(f"{name}: {fixed.pop()} is the same for all variants; give it to `foveate ablate`")
+        memory, grpo = changes.get("memory", self.env.memory), self.grpo | changes
         dialogues = self._restated(memory)
+        # Questions are read and graded as in training. A trained model brings its agent; an untrained one gets SFT's.
+        scoring = {key: value for key, value in grpo.items() if key in _SCORING} | {"data": self.ablate.eval_data}
+        if last == "start":
+            scoring |= saved_agent(str(dialogues.parent), changes.get("agent"))
+        scoring |= changes if last != "grpo" else {}
+
+        evaluations = []
         # Greedy evaluation draws no random number, so without training one seed says all.
         for seed in self.ablate.seeds[: 1 if last == "start" else None]:
-            folder, trained = Path("variants", Path(name).stem, f"seed-{seed}"), None
-            scoring = saved_agent(str(dialogues.parent), changes.get("agent")) if last == "start" else {}
+            folder, trained, add = (
+                Path("variants", Path(name).stem, f"seed-{seed}"),
+                None,
+                partial(self._add, name, seed),
+            )
             if last != "start":
-                settings = self.sft | {"data": str(dialogues), "memory": memory}
-                trained = self._add("train_sft", Path("sft", memory, f"seed-{seed}"), settings, seed, None, name)
+                sft = self.sft | {"data": str(dialogues), "videos": None, "memory": memory}
+                trained = add("train_sft", Path("sft", memory, f"seed-{seed}"), sft, None)
             if last == "grpo":
-                settings = read_config(self.ablate.grpo_config) | self.model | self.data | changes
-                trained = self._add("train_grpo", folder / "model", settings, seed, trained, name)
-            scoring |= self.model | self.held_out | ({} if last == "grpo" else changes)
-            evaluations.append(self._add("eval", folder / "eval", scoring, seed, trained, name))
+                trained = add("train_grpo", folder / "model", grpo, trained)
+            evaluations.append(add("eval", folder / "eval", scoring, trained))
         return evaluations
 
+    def is_scored(self, stage: Stage) -> bool:
+        """`eval` itself would refuse a finished folder once the code has changed."""
+        if stage.command != "eval":
+            return False
+        model, data, output, env, sampling = _parsed("eval", stage.settings, str(stage.folder))
+        return is_finished(output.output_dir, self._questions(data), model, data, env, sampling)
+
     def _add(
-        self, command: str, folder: Path, settings: dict[str, Any], seed: int, after: Stage | None, name: str
+        self, name: str, seed: int, command: str, folder: Path, settings: dict[str, Any], after: Stage | None
     ) -> Stage:
         if folder not in self._planned:
             settings = settings | {"seed": seed, "output_dir": str(self.out / folder)}
-            self._checked(command, settings, f"variant {name}")
+            if command == "train_grpo":
+                inherited = (
+                    saved_agent(str(Path(after.settings["data"]).parent), settings.get("agent")) if after else {}
+                )
+                model, data, _, rewards, env = _parsed(command, inherited | settings, f"variant {name}")
+                require_earnable(self._questions(data), model, rewards, env)
+            elif command == "eval":
+                _, data, _, env, _ = _parsed(command, settings, f"variant {name}")
+                VideoEnv(self._questions(data), env)
             self._planned[folder] = Stage(command, settings | ({"model": str(after.folder)} if after else {}), after)
         return self._planned[folder]
 
-    def _checked(self, command: str, settings: dict[str, Any], source: str) -> EnvConfig:
-        defaults = dialogue_agent if command == "train_sft" else dict
-        configs = parse(command, _CLASSES[command], [], defaults=defaults, given={source: settings})
-        return next(config for config in configs if isinstance(config, EnvConfig))
+    def _restate(self, memory: str) -> Path:
+        look_up(MEMORIES, "memory", memory)
+        path = self.out / _RESTATED / memory / "dialogues.jsonl"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_dialogues(path, [with_memory(dialogue, memory) for dialogue in self.dialogues])
+        save_agent(replace(self.env, memory=memory), path.parent)
+        return path
 
-    def _restated(self, memory: str) -> Path:
-        if memory not in self._dialogues:
-            path = self._dialogues[memory] = self.out / "dialogues" / memory / "dialogues.jsonl"
-            dialogues = read_dialogues(self.ablate.dialogues)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_dialogues(
-                path, [each if memory == self.env.memory else with_memory(each, memory) for each in dialogues]
-            )
-            save_agent(replace(self.env, memory=memory), path.parent)
-        return self._dialogues[memory]
+
+def _parsed(command: str, settings: dict[str, Any], source: str) -> list[Any]:
+    defaults = dialogue_agent if command == "train_sft" else dict
+    return parse(command, _CLASSES[command], [], defaults=defaults, given={source: settings})
 
 
 def _given(config: Any) -> dict[str, Any]:

@@ -83,9 +83,15 @@ def _is_list(field: Field[Any]) -> bool:
     return tuple in map(typing.get_origin, (field.type, *typing.get_args(field.type)))
 
 
+def find_config(name: str) -> Path:
+    """The user's file, or else the shipped one of that name."""
+    for path in filter(Path.exists, (Path(name), RECIPES / name.removeprefix("configs/"))):
+        return path
+    raise InputError(f"cannot read config {name}: there is no such file or shipped recipe; check the path")
+
+
 def read_config(name: str) -> dict[str, Any]:
-    shipped = RECIPES / name.removeprefix("configs/")
-    path = Path(name) if Path(name).exists() or not shipped.is_file() else shipped
+    path = find_config(name)
     try:
         if path.stat().st_size > _MAX_CONFIG_BYTES:
             raise InputError(f"{name} is over 1 MiB, too large for a config; give a YAML file of settings")

@@ -11,6 +11,7 @@ from typing import Any
 
 from ..env import EnvConfig, InputError, Question
 from ..evaluation import evaluate, write_report
+from ..evaluation.text import markdown_table
 from ..policy import ModelConfig, load_policy, saved_agent
 from ..sft.dialogues import Dialogue, replay, with_memory, write_dialogues
 from ..sft.teacher import teach
@@ -119,6 +120,5 @@ def compare(out: Path, test: list[Question]) -> None:
         results[name] = evaluate(policy, questions, out / "eval" / name)
     write_report(out / "eval" / "grpo")  # With time for every episode's frames.
     (out / "results.json").write_text(json.dumps(results, indent=2) + "\n")
-    print(f"\n{'':<20}{'accuracy':>9}{'frames':>8}{'turns':>7}")
-    for name, result in results.items():
-        print(f"{name:<20}{result['accuracy']:>9.1%}{result['frames']:>8.1f}{result['turns']:>7.1f}")
+    rows = [[name, f"{r['accuracy']:.1%}", f"{r['frames']:.1f}", f"{r['turns']:.1f}"] for name, r in results.items()]
+    print("\n" + markdown_table([["", "accuracy", "frames", "turns"], *rows]))

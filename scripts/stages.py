@@ -2,10 +2,11 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -40,22 +41,27 @@ class Stage:
             return subprocess.Popen(command, stdout=log, stderr=log, env=environment)
 
 
-def run_stages(stages: Sequence[Stage], jobs: int, launch_config: str | None, *, use_cpu: bool) -> set[Stage]:
+def run_stages(
+    stages: Sequence[Stage], jobs: int, launch_config: str | None, *, use_cpu: bool, skip: Callable[[Stage], bool]
+) -> set[Stage]:
     """Return the stages that failed, or whose predecessor did. Every command continues what its folder holds."""
     gpus = [] if use_cpu else _visible_gpus()
     if 0 < len(gpus) < jobs:
         raise InputError(f"jobs is {jobs}, and each needs a GPU of its own; there are {len(gpus)}")
     idle, threads = [gpus[job::jobs] for job in range(jobs)], max(1, usable_cores() // jobs)
     waiting, running, succeeded = list(stages), {}, {}
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         while waiting or running:
             for stage in [stage for stage in waiting if stage.after is None or stage.after in succeeded]:
                 if not succeeded.get(stage.after, True):
                     succeeded[stage] = False
-                elif idle:
-                    running[stage] = stage.start(idle[-1], threads, launch_config), idle.pop()
-                else:
+                elif not idle:
                     continue
+                elif skip(stage):
+                    succeeded[stage] = True
+                else:
+                    running[stage] = stage.start(idle[-1], threads, launch_config), idle.pop()
                 waiting.remove(stage)
             time.sleep(0.1)
             for stage in [stage for stage, (process, _) in running.items() if process.poll() is not None]:
@@ -68,8 +74,11 @@ def run_stages(stages: Sequence[Stage], jobs: int, launch_config: str | None, *,
                 for checkpoint in stage.folder.glob("checkpoint-*") if succeeded[stage] else ():
                     shutil.rmtree(checkpoint)
     finally:
+        signal.signal(signal.SIGTERM, before)
         for process, _ in running.values():
-            process.terminate()
+            process.terminate()  # Training saves a checkpoint, and then stops.
+        for process, _ in running.values():
+            process.wait()
     return {stage for stage in stages if not succeeded[stage]}
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..env import EnvConfig, InputError, Question, VideoEnv, VideoError
+from ..evaluation.files import digest
 from ..evaluation.provenance import plugins_hash, settings_of
 from ..policy import ModelConfig
 from ..policy.advice import memory_advice
@@ -20,7 +21,7 @@ from ..sft.dialogues import dialogue_agent, read_dialogues, replay
 from ..tasks import DataConfig
 from ..training.config import TrainConfig
 from ..training.faults import require_mostly_readable
-from ..training.run import Run, digest
+from ..training.run import Run
 from .arguments import parse
 from .commands import labelled_questions
 
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 SFT_CLASSES = [ModelConfig, SftConfig, EnvConfig]
 GRPO_CLASSES = [ModelConfig, DataConfig, GrpoConfig, RewardConfig, EnvConfig]
+_MATCHABLE_WORDS = 10
 _SHOWN = 2
 """SFT samples nothing while it trains, so at its end it plays this many questions for the report."""
 
@@ -55,17 +57,28 @@ def sft(argv: Sequence[str]) -> None:
 def grpo(argv: Sequence[str]) -> None:
     model, data, config, rewards, env = configs = parse("train_grpo.py", GRPO_CLASSES, argv)
     questions = labelled_questions(data, all_videos=False)
-    if rewards.grounding_weight and not (env.cite and any(question.evidence for question in questions)):
-        raise InputError(f"grounding_weight needs --cite, and evidence spans in {data.data}; add them, or set it to 0")
+    require_earnable(questions, model, rewards, env)
     if not (run := _unfinished_run(configs, questions)):
         return
     held_out = _eval_questions(config, data, env)
-    VideoEnv(questions, env)
 
     from ..rl.trainer import GrpoTrainer
 
     learner = _learner(model, env, config, with_reference=config.beta > 0, plays=True)
     _fit(GrpoTrainer(learner, questions, config, rewards, held_out), run)
+
+
+def require_earnable(questions: Sequence[Question], model: ModelConfig, rewards: RewardConfig, env: EnvConfig) -> None:
+    """Refuse an agent that does not exist, and rewards that no episode could earn."""
+    VideoEnv(questions, env)
+    if rewards.grounding_weight and not (env.cite and any(question.evidence for question in questions)):
+        raise InputError("grounding_weight needs --cite, and questions with evidence spans; add them, or set it to 0")
+    wordy = sum(min(len(each.split()) for each in q.references) > _MATCHABLE_WORDS for q in questions)
+    if wordy > len(questions) / 2 and not (model.judge or rewards.reward_funcs):
+        raise InputError(
+            f"{wordy} of the {len(questions)} reference answers have over {_MATCHABLE_WORDS} words, which no reply "
+            "will match, so only looking would be paid for. Add --judge, --reward_funcs or --distractors"
+        )
 
 
 def _fit(trainer: "ResumableTrainer", run: Run, shown: Sequence[Question] = ()) -> None:

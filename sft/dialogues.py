@@ -75,14 +75,14 @@ def read_dialogues(path: str | Path, videos: str | Path | None = None) -> list[D
 
 
 def with_memory(dialogue: Dialogue, memory: str) -> Dialogue:
-    """A dialogue that has five-field summaries, for another memory: `notes` drops the fields' names, the rest all."""
+    """For another memory: `notes` drops the names of a summary's fields, `none` and `history` all of it."""
 
     def restate(summary: re.Match[str]) -> str:
         fields = filter(None, (field.strip(" .\n") for field in re.split(r"\b[POHUR]:", summary[1])))
         return f"<summarize>{'. '.join(fields) or 'Nothing'}.</summarize>" if memory == "notes" else ""
 
     turns = (replace(turn, reply=_SUMMARY.sub(restate, turn.reply, count=1)) for turn in dialogue.turns)
-    return dialogue if memory == "summary" else replace(dialogue, turns=tuple(turns))
+    return replace(dialogue, turns=tuple(turns)) if memory in ("notes", "none", "history") else dialogue
 
 
 def dialogue_agent(settings: dict[str, Any]) -> dict[str, Any]:

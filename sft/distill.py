@@ -11,7 +11,8 @@ from tqdm import tqdm
 
 from ..env import EnvConfig, InputError, Question
 from ..env.protocol import with_answer
-from ..evaluation.journal import CONFIG_FILE, FORMAT_VERSION, Journal, Record, rank_and_ranks, write_record
+from ..evaluation.files import CONFIG_FILE, FORMAT_VERSION, Record, write_record
+from ..evaluation.journal import Journal, rank_and_ranks
 from ..evaluation.provenance import SPEED_SETTINGS, fingerprints, settings_of
 from ..policy import ModelConfig, Policy, SamplingConfig, Trajectory, load_policy
 from ..policy.checkpoint import FILE_NAME, save_agent
@@ -34,7 +35,8 @@ def distill(
     """
     folder, settings = Path(config.output_dir), settings_of(model, env, sampling, config)
     # Unlike a score, paid-for dialogues stay good when the code is upgraded.
-    settings["questions_hash"] = fingerprints(settings, questions)["questions_hash"]
+    inputs = fingerprints(settings, questions)
+    settings |= {key: inputs[key] for key in ("questions_hash", "plugins_hash")}
     ids = [question.id for question in questions]
     journal = Journal(folder / "attempts.jsonl", settings, ids, lambda record: record["id"], _MAY_CHANGE)
     for path in (folder / name for name in ("dialogues.jsonl", "results.json", FILE_NAME)):

@@ -32,6 +32,8 @@ _PARTS = ("[1-9]_*.json", "*_video.json", "*.parquet", "*/*.parquet")
 
 @dataclass(frozen=True, kw_only=True)
 class DataConfig(Plugins):
+    OF_ONE_FILE = ("answers_file", "max_questions")
+
     data: str
     """A question file (CSV, JSON, JSON lines or parquet), a quoted glob, or MLVU's or Video-MMMU's folder of them."""
     videos: str | None = None
@@ -70,7 +72,7 @@ class DataConfig(Plugins):
 
     def held_out(self, data: str) -> "DataConfig":
         """Another file, read the same way, but without the settings that hold for this file alone."""
-        return replace(self, data=data, answers_file=None, max_questions=None)
+        return replace(self, data=data, **dict.fromkeys(self.OF_ONE_FILE))
 
     def load(self) -> list[Question]:
         """Read the questions. No video is opened, and none needs to exist."""

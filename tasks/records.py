@@ -173,4 +173,5 @@ def _evidence(row: Row) -> tuple[tuple[float, float], ...]:
         return ()  # Prose under this name is somebody's own note.
     if not all(isinstance(span, list | tuple) and len(span) == 2 for span in spans):
         raise InputError(f"evidence must be spans in seconds, like [[1.5, 4]], got {brief(spans)}")
-    return tuple((as_seconds(start, "evidence"), as_seconds(end, "evidence")) for start, end in spans)
+    ends = [(as_seconds(start, "evidence"), as_seconds(end, "evidence")) for start, end in spans]
+    return tuple((min(pair), max(pair)) for pair in ends)

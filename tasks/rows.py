@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
+from pathlib import PurePath
 from typing import Any
 
 from ..env import InputError
@@ -57,6 +58,8 @@ def unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def as_text(value: Any, name: str) -> str:
+    if isinstance(value, PurePath):
+        return str(value)
     if isinstance(value, str):
         if _NOT_TEXT.search(value):
             raise InputError(f"{name} holds a NUL or half a Unicode character: {brief(value)}; remove it")

@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 from foveate.env import EnvConfig
+from foveate.evaluation import provenance
 from foveate.evaluation.ablation import write_ablation
 from foveate.policy import saved_agent
 from foveate.scripts import ablate
@@ -16,7 +17,7 @@ from foveate.sft.dialogues import read_dialogues, replay, with_memory
 def command(tmp_path, monkeypatch, data, qwen):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "sft.yaml").write_text("max_steps: 1\nmax_pixels: 3136\nmax_new_tokens: 24\n")
-    (tmp_path / "grpo.yaml").write_text("max_steps: 1\nnum_generations: 2\n")
+    (tmp_path / "grpo.yaml").write_text("max_steps: 1\nnum_generations: 2\nbatch_size: 7\n")
     flags = f"--model {qwen} --dialogues {data}/dialogues.jsonl --data {data}/questions.jsonl --use_cpu"
     flags += f" --eval_data {data}/questions.jsonl --sft_config sft.yaml --grpo_config grpo.yaml --output_dir out"
     return ["ablate", *flags.split()]
@@ -26,7 +27,7 @@ def test_every_shipped_variant_is_planned_and_differs_as_it_says(command, monkey
     planned = []
     monkeypatch.setattr(ablate, "run_stages", lambda stages, *_, **__: planned.extend(stages) or set(stages))
     with pytest.raises(SystemExit, match="stages failed"):
-        main([*command, "--max_questions", "2"])
+        main([*command, "--max_questions", "2", "--subtitles", "without"])
     stages = {stage.folder.as_posix().removeprefix("out/"): stage for stage in planned}
     assert {name.split("/")[1] for name in stages if name.endswith("eval")} == {
         path.stem for path in (RECIPES / "ablations").iterdir()
@@ -39,17 +40,35 @@ def test_every_shipped_variant_is_planned_and_differs_as_it_says(command, monkey
     assert (whole["model"], whole["seed"], whole["max_questions"]) == ("out/sft/summary/seed-2", 2, 2)
     direct = stages["variants/direct/seed-0/eval"].settings
     assert (direct["agent"], direct["max_pixels"]) == ("uniform", 3136)
+    assert all(
+        (s.settings["batch_size"], s.settings["subtitles"]) == ("7", "without") for s in planned if s.command == "eval"
+    )
     assert not direct.keys() & {"max_questions", "max_turns"}
 
 
-def test_a_mistake_in_a_variant_stops_the_run_before_it_starts(command, tmp_path):
-    (tmp_path / "mine.yaml").write_text("gain_wieght: 1\n")
-    with pytest.raises(SystemExit, match=r"variant mine\.yaml: unknown key 'gain_wieght'; did you mean gain_weight"):
+def test_a_folder_of_another_run_is_left_alone(command, tmp_path):
+    with pytest.raises(SystemExit, match="holds no ablation"):
+        main([*command, "--output_dir", "."])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("gain_wieght: 1", "variant mine.yaml: unknown key 'gain_wieght'; did you mean gain_weight"),
+        ("memory: note", "memory names 'note'"),
+        ("tools: [selct]", "tools names 'selct'"),
+        ("grounding_weight: 1", "needs --cite"),
+        ("model: other", "model is the same for all variants"),
+    ],
+)
+def test_a_mistake_in_a_variant_stops_the_run_before_it_starts(command, tmp_path, text, message):
+    (tmp_path / "mine.yaml").write_text(text)
+    with pytest.raises(SystemExit, match=message):
         main([*command, "--variants", "grpo", "mine.yaml"])
     assert not (tmp_path / "out/sft").exists()
 
 
-def test_a_variant_is_trained_scored_and_plotted(command, tmp_path, capsys):
+def test_a_variant_is_trained_scored_and_plotted(command, tmp_path, capsys, monkeypatch):
     main([*command, "--variants", "unstructured", "--seeds", "5"])
     [figures] = json.loads((tmp_path / "out/results.json").read_text())["variants"]["unstructured"]
     run = tmp_path / "out/variants/unstructured/seed-5"
@@ -58,6 +77,11 @@ def test_a_variant_is_trained_scored_and_plotted(command, tmp_path, capsys):
     assert "| unstructured |" in capsys.readouterr().out
     assert (tmp_path / "out/accuracy_by_frames.png").read_bytes().startswith(b"\x89PNG")
 
+    monkeypatch.setattr(provenance, "_code_hash", lambda: "upgraded")
+    main([*command, "--variants", "unstructured", "--seeds", "5"])
+    printed = capsys.readouterr().out
+    assert "| unstructured |" in printed and "eval: done" not in printed
+
 
 def test_a_failed_stage_stops_only_what_needs_it(tmp_path, data):
     def stage(name, file, after=None):
@@ -65,7 +89,7 @@ def test_a_failed_stage_stops_only_what_needs_it(tmp_path, data):
 
     broken = stage("a", "missing.jsonl")
     stages = [broken, stage("b", "questions.jsonl", broken), stage("c", "questions.jsonl")]
-    assert run_stages(stages, 2, None, use_cpu=True) == set(stages[:2])
+    assert run_stages(stages, 2, None, use_cpu=True, skip=lambda _: False) == set(stages[:2])
     assert "missing.jsonl" in (tmp_path / "a.log").read_text()
     assert [(tmp_path / name).exists() for name in "bc"] == [False, True]
 

@@ -14,7 +14,7 @@ import pytest
 from foveate.env import EnvConfig, InputError, Video, VideoError
 from foveate.env.protocol import answer_reply, read_free_form
 from foveate.evaluation import compare, comparison_table, evaluate, transcript
-from foveate.evaluation.journal import read_records
+from foveate.evaluation.files import read_records
 from foveate.evaluation.significance import mcnemar_p, wilson_interval
 from foveate.policy import ModelConfig, SamplingConfig, load_policy
 from foveate.scripts.cli import main

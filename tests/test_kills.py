@@ -8,7 +8,7 @@ import time
 
 import pytest
 import torch
-from foveate.evaluation.journal import read_records
+from foveate.evaluation.files import read_records
 from foveate.scripts.cli import main
 from test_ranks import assert_same_run, free_port, tensors
 from test_training import logged

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import pytest
 import torch
-from foveate.env import Answer, EnvConfig, Question, VideoEnv
+from foveate.env import Answer, EnvConfig, InputError, Question, VideoEnv
 from foveate.env.matching import normalized
 from foveate.env.protocol import answer_reply, parse_reply, select_reply
 from foveate.evaluation import evaluate
-from foveate.evaluation.journal import read_records
+from foveate.evaluation.files import read_records
 from foveate.policy import Completion, ModelConfig, SamplingConfig, Trajectory, Turn, load_policy, roll_out
 from foveate.policy.judge import read_verdict
 from foveate.policy.plain import chat_messages, plain_logprobs, processor_inputs
@@ -42,6 +42,17 @@ def opened(questions):
         ("T-shirt", "t shirt", True),
         ("it\u2019s caf\u00e9", "It's cafe\u0301!", True),
         ("COVID-19", "covid 19", True),
+        ("U.S.A.", "usa", True),
+        ("don't", "dont", True),
+        ("5 p.m.", "5pm", True),
+        ("a T-shirt", "t-shirt", True),
+        ("A, B, C", "B, A, C", False),
+        ("A B C", "B A C", False),
+        ("A and B", "and B", False),
+        ("a-b", "b", False),
+        ("-x", "x", False),
+        ("-$5", "$5", False),
+        ("1:2", "1-2", False),
         ("3.5", "35", False),
         ("-2", "2", False),
         ("1, 2", "12", False),
@@ -105,6 +116,8 @@ def test_probes_equal_plain_transformers_and_leave_the_reply_alone(hub_qwen, ope
         ("<think>yes?</think><answer>No.</answer>", False),
         ("**Yes**, it means the same.", True),
         ("<answer>yes</answer><answer>no</answer>", None),
+        ("No, and it contradicts the reference.", False),
+        ("The answer is yes.", True),
         ("yes/no", None),
         ("Nothing matches", None),
     ],
@@ -137,6 +150,20 @@ def test_the_judge_sees_only_what_does_not_match_and_its_failure_is_no_wrong_ans
     assert not any("kite" in text_of(body) for body in server.bodies)
 
 
+def test_openais_key_is_not_sent_to_another_server_in_the_judges_place(monkeypatch):
+    monkeypatch.delenv("JUDGE_API_KEY", raising=False)
+    urls = {"base_url": "http://127.0.0.1:1/v1", "judge_base_url": "https://api.openai.com/v1"}
+    policy = load_policy(ModelConfig(model="m", judge="j", **urls))
+    with pytest.raises(InputError, match="put the judge's key in JUDGE_API_KEY"):
+        policy.run([])
+
+
+def test_training_on_references_that_nothing_can_match_is_refused(qwen, opened, tmp_path):
+    write_questions(tmp_path / "q.jsonl", [replace(q, answer="word " * 11 + ".", other_answers=()) for q in opened])
+    with pytest.raises(SystemExit, match=r"4 of the 4 reference answers .* Add --judge"):
+        main(["train_grpo", "--model", qwen, "--data", f"{tmp_path}/q.jsonl", "--output_dir", f"{tmp_path}/out"])
+
+
 def test_a_local_judge_gives_a_verdict(qwen, opened):
     with serving(says(answer_reply("a dog"))) as server:
         policy = load_policy(ModelConfig(model="m", base_url=server.url, judge=qwen, use_cpu=True), UNIFORM)
@@ -165,10 +192,14 @@ def test_cited_intervals_are_scored_and_rewarded(questions, tmp_path):
     grounding = results["official"]["grounding"]
     assert [grounding[key] for key in ("mIoU", "mIoP", "Acc@GQA")] == pytest.approx([(1 / 3 + 1) / 3, 1.5 / 3, 1 / 3])
     assert results["looked_inside"] == 2 / 3 and "<interval>" in results["prompt"]["system"]
+    # An answer with no interval is invalid, and in evaluation still read.
+    assert (results["right"], results["free_form"], results["invalid_rate"]) == (3, 2, 0.8)
 
     rewards = [eager_reward(t, RewardConfig(grounding_weight=0.6), 4) for t in roll_out(policy, asked)]
     assert [reward.terms["grounding"] for reward in rewards] == [pytest.approx(1 / 3), 0, 0, 0]
-    assert rewards[0].total - rewards[2].total == pytest.approx(0.2)
+    [first] = roll_out(policy, asked[:1])
+    assert rewards[0].total - eager_reward(first, RewardConfig(), 4).total == pytest.approx(0.2)
+    assert parse_reply(answer_reply("A", "", (1 / 30, -1)), ("x", "y")).interval == (0, 0.03)
 
 
 def test_a_servers_interval_survives_the_prose_around_it(questions):

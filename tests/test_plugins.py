@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from foveate.env import TOOLS, EnvConfig, Frame, InputError, VideoEnv
 from foveate.env.protocol import answer_reply, call_reply
-from foveate.evaluation.journal import read_records
+from foveate.evaluation.files import read_records
 from foveate.policy import ModelConfig, SamplingConfig, Trajectory, load_policy, roll_out
 from foveate.rewards import REWARDS, RewardConfig, eager_reward
 from foveate.scripts.cli import main

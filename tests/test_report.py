@@ -9,7 +9,7 @@ import pytest
 from foveate.env import EnvConfig, InputError, VideoError
 from foveate.env.protocol import answer_reply, call_reply, select_reply
 from foveate.evaluation import evaluate, write_report
-from foveate.evaluation.journal import json_lines, read_records
+from foveate.evaluation.files import json_lines, read_records
 from scripted_policy import Scripted
 
 HOSTILE = "</script><script>document.title = 'run'</script><img src=x onerror=\"document.title = 'run'\"><!-- $data"

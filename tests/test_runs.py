@@ -15,7 +15,7 @@ import pytest
 import torch
 from filelock import FileLock
 from foveate.env import InputError, Video, VideoEnv, VideoError
-from foveate.evaluation.journal import read_records
+from foveate.evaluation.files import read_records
 from foveate.policy import ModelConfig, Trajectory, load_policy
 from foveate.policy.decoder import Decoder
 from foveate.policy.loading import load_model

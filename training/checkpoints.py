@@ -7,7 +7,7 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 
 from ..env import InputError
-from ..evaluation.journal import read_record
+from ..evaluation.files import read_record
 from ..policy.checkpoint import save_agent
 from .learner import Learner
 from .masters import STATE_KEYS, Masters

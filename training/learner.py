@@ -11,13 +11,13 @@ from peft import LoraConfig, PeftModel, get_peft_model
 from peft.tuners.lora import LoraLayer
 
 from ..env import EnvConfig, InputError
+from ..evaluation.files import digest
 from ..policy import ModelConfig
 from ..policy.advice import memory_advice
 from ..policy.families import Family, family_of
 from ..policy.local import LocalPolicy
 from .config import TrainConfig
 from .ranks import rank
-from .run import digest
 
 
 class Learner:
@@ -67,7 +67,7 @@ class Learner:
     @property
     def fingerprint(self) -> str:
         """A digest of some starting values of every weight, the same on any device and in either precision."""
-        return digest(self._samples.tolist())
+        return digest([self._samples.tolist()])
 
     @contextmanager
     def sampling(self) -> Iterator[LocalPolicy]:
@@ -78,7 +78,7 @@ class Learner:
                     weight.data = _current_value(module, key)
             yield self.policy
         finally:
-            self.policy.sampler.release()
+            self.policy.release()
             if self.decoder.tower:  # The next update changes it.
                 self.policy.encoder.clear()
             self._drop_weights()

@@ -15,7 +15,7 @@ from transformers.trainer_utils import SaveStrategy
 
 from ..env import InputError, Question
 from ..evaluation import write_report
-from ..evaluation.journal import read_record
+from ..evaluation.files import read_record
 from .checkpoints import load_masters, save_masters, save_model
 from .faults import catching_sigterm, disk_advice
 from .ranks import gather, on_first_rank, rank, rank_count

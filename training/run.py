@@ -1,6 +1,5 @@
 """A run's folder: its settings, and checkpoints that appear whole or not at all. Nothing here imports torch."""
 
-import hashlib
 import json
 import os
 import platform
@@ -15,7 +14,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ..env import InputError
-from ..evaluation.journal import CONFIG_FILE, read_record, require_same_config, save_config, write_record
+from ..evaluation.files import CONFIG_FILE, read_record, require_same_config, save_config, write_record
 from ..evaluation.provenance import SPEED_SETTINGS, package_version
 
 FORMAT_VERSION = 1
@@ -153,11 +152,6 @@ class Run:
         if started and not given:
             print(f"{self.folder} has no whole checkpoint, so its run starts again", file=sys.stderr)
         return Path(given) if given else None
-
-
-def digest(records: Iterable[Any]) -> str:
-    """Stands for the contents of a file among a run's settings."""
-    return hashlib.sha256(json.dumps(list(records)).encode()).hexdigest()[:16]
 
 
 def flush(paths: Iterable[Path]) -> None:

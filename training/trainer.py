@@ -16,7 +16,7 @@ from transformers import IntervalStrategy, PrinterCallback, Trainer, TrainingArg
 
 from ..env import InputError, Question
 from ..evaluation import summarize, trajectory_record
-from ..evaluation.journal import Record
+from ..evaluation.files import Record
 from ..policy import SamplingConfig, roll_out
 from ..policy.advice import memory_advice
 from ..policy.packing import Pack, pack

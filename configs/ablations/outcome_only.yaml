@@ -4,3 +4,8 @@ summary_weight: 0
 format_weight: 0
 stop_beta: 0
 gamma: 1
+stop_weight: 1
+late_reward: 1
+grounding_weight: 0
+reward_funcs: []
+reward_weights: []

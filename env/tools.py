@@ -75,7 +75,7 @@ class Select:
     def run(self, argument: str, state: State) -> list[Look] | Invalid:
         if not re.fullmatch(r"-?[0-9]{1,18}(\s*,\s*-?[0-9]{1,18})*", argument):
             return Invalid("malformed", "Select whole numbers, separated by commas.")
-        indices = sorted({int(index) for index in argument.split(",")})
+        indices = sorted({int(index) for index in re.findall("-?[0-9]+", argument)})
         if len(indices) > self.limit(state):
             return Invalid("too_many", f"Select at most {self.limit(state)} frames.")
         if outside := [index for index in indices if not 0 <= index < len(state.timeline)]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 from foveate.env import Answer, Call, EnvConfig, InputError, Invalid, VideoEnv
-from foveate.env.protocol import answer_reply, parse_reply, select_reply
+from foveate.env.protocol import answer_reply, call_reply, parse_reply, select_reply
 from foveate.env.spacing import numbers_pattern
 from gymnasium.error import ResetNeeded
 from gymnasium.utils.env_checker import check_env
@@ -123,6 +123,26 @@ PIECES = ["<think>", "</think>", "<summarize>", "</summarize>", "<select>", "</s
 @given(st.lists(st.sampled_from([*PIECES, SUMMARY, "1", "9" * 5000, ",", "A", "\u0663"]) | st.text(), max_size=12))
 def test_no_reply_raises(questions, pieces):
     assert isinstance(started(questions[0])[0].step("".join(pieces))[4]["action"], Answer | Call | Invalid)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        select_reply([1, 2], SUMMARY),
+        answer_reply("B", "", (1, 2.5)),
+        call_reply("focus", {"start_s": 1, "end_s": 2, "fps": 2, "frames": 1}, summary=SUMMARY),
+        call_reply("crop", {"time_s": 1, "box": [0, 0, 0.5, 1]}, summary=SUMMARY),
+    ],
+    ids=["select", "answer", "focus", "crop"],
+)
+def test_no_stray_character_in_a_valid_reply_raises(questions, reply):
+    """A sampled reply is mostly right. Python's regexes, `int` and `float` disagree on what is a space or a digit."""
+    env, kinds = started(questions[0], tools=("select", "focus", "crop"))[0], set()
+    for stray in ["\x1c", "\0", "\u00a0", "\u0663", "\u00b2", "\ufffd", "-", "_", "e999", "9" * 400, "\\ud800"]:
+        for at in range(reply.rindex("><", 0, reply.index("1") + 1), len(reply)):
+            env.reset()
+            kinds.add(type(env.step(reply[:at] + stray + reply[at:])[4]["action"]))
+    assert Invalid in kinds and kinds <= {Answer, Call, Invalid}
 
 
 def test_tags_inside_a_block_are_text():

@@ -20,12 +20,12 @@ REWARDS: dict[str, Callable[[Trajectory], float]] = {}
 
 @dataclass(frozen=True, kw_only=True)
 class RewardConfig:
-    """The defaults keep two orders. A right answer earns at least 1, and a wrong one at most 0.25. One more turn costs
-    0.2, and can earn at most 0.15."""
+    """The defaults keep two orders. A right answer earns at least 1, and a wrong one at most 0.15. One more turn costs
+    over 0.05, and can earn at most that. `docs/ablations.md` shows what a higher price on turns does."""
 
-    gain_weight: float = 0.1
+    gain_weight: float = 0.04
     """Weight of confidence gain."""
-    summary_weight: float = 0.05
+    summary_weight: float = 0.01
     """Weight of summary adequacy."""
     stop_weight: float = 1.0
     """Weight of early stop, the term that pays for a right answer."""
@@ -41,7 +41,7 @@ class RewardConfig:
     """Most confidence gain that an episode can earn, before its weight; null for no cap."""
     gain_over: Literal["best", "previous"] = "best"
     """The margin that a turn must beat: the best so far, or the previous one as in the paper."""
-    stop_beta: float = 0.2
+    stop_beta: float = 0.05
     """Bonus for each turn by which a right answer precedes stop_turn."""
     stop_turn: int | None = None
     """The paper's T_stop. Default: max_turns."""

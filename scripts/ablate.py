@@ -1,5 +1,6 @@
 """`foveate ablate`: train and evaluate variants of the method over several seeds."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cache, partial
@@ -25,8 +26,8 @@ _RESTATED = "restated-dialogues"
 _SCORING = {f.name for cls in (ModelConfig, DataConfig) for f in fields(cls)} - set(DataConfig.OF_ONE_FILE)
 _VARIANTS = (
     *("direct", "plug_and_play", "sft", "grpo", "no_summary", "unstructured", "turns_1", "turns_2", "turns_3"),
-    *("no_gain", "no_adequacy", "no_stop", "no_format", "outcome_only", "stop_beta_0", "stop_beta_1"),
-    "paper_reward",
+    *("no_gain", "no_adequacy", "no_stop", "no_format", "outcome_only"),
+    *("stop_beta_0", "stop_beta_0.2", "stop_beta_1", "paper_reward"),
 )
 
 
@@ -49,7 +50,7 @@ class Ablate(Output):
 
     def __post_init__(self) -> None:
         require_at_least(self, 1, "jobs")
-        for key, names in (("seeds", self.seeds), ("variants", [Path(name).stem for name in self.variants])):
+        for key, names in (("seeds", self.seeds), ("variants", [_title(name) for name in self.variants])):
             if not names or len(set(names)) < len(names):
                 raise InputError(f"{key} needs at least one entry, and none twice; got {list(names)}")
 
@@ -57,7 +58,7 @@ class Ablate(Output):
 def main(argv: Sequence[str]) -> None:
     ablate, model, data = parse("foveate ablate", [Ablate, ModelConfig, DataConfig], argv)
     plan = Plan(ablate, _given(model), _given(data))
-    evaluations = {Path(name).stem: plan.variant(name) for name in ablate.variants}
+    evaluations = {_title(name): plan.variant(name) for name in ablate.variants}
     launch_config = ablate.launch_config and str(find_config(ablate.launch_config))
     failed = run_stages(plan.stages, ablate.jobs, launch_config, use_cpu=model.use_cpu, skip=plan.is_scored)
     finished = {
@@ -109,7 +110,7 @@ class Plan:
         # Greedy evaluation draws no random number, so without training one seed says all.
         for seed in self.ablate.seeds[: 1 if last == "start" else None]:
             folder, trained, add = (
-                Path("variants", Path(name).stem, f"seed-{seed}"),
+                Path("variants", _title(name), f"seed-{seed}"),
                 None,
                 partial(self._add, name, seed),
             )
@@ -152,6 +153,10 @@ class Plan:
         write_dialogues(path, [with_memory(dialogue, memory) for dialogue in self.dialogues])
         save_agent(replace(self.env, memory=memory), path.parent)
         return path
+
+
+def _title(variant: str) -> str:
+    return re.sub(r"\.ya?ml$", "", Path(variant).name)
 
 
 def _parsed(command: str, settings: dict[str, Any], source: str) -> list[Any]:

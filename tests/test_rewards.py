@@ -42,8 +42,8 @@ def test_margin():
 
 def test_default_reward_by_hand():
     reward = eager_reward(episode([-1, -0.4, 2], summary_margin=1), RewardConfig(), 4)
-    assert reward.terms == pytest.approx({"gain": 1, "summary": 1, "stop": 1.2, "format": 1})
-    assert reward.total == pytest.approx(0.1 * (0.6 + 0.99 * 0.4) + 0.99**2 * (0.05 + 1.2 + 0.1))
+    assert reward.terms == pytest.approx({"gain": 1, "summary": 1, "stop": 1.05, "format": 1})
+    assert reward.total == pytest.approx(0.04 * (0.6 + 0.99 * 0.4) + 0.99**2 * (0.01 + 1.05 + 0.1))
 
 
 def test_paper_reward_by_hand():
@@ -55,7 +55,7 @@ def test_paper_reward_by_hand():
 
 def test_an_invalid_turn_earns_no_gain_and_no_summary_no_adequacy():
     terms = eager_reward(episode([0, 5], invalid=[0]), RewardConfig(), 4).terms
-    assert terms == pytest.approx({"gain": 0, "summary": 0, "stop": 1.4, "format": 0})
+    assert terms == pytest.approx({"gain": 0, "summary": 0, "stop": 1.1, "format": 0})
 
 
 courses = st.lists(st.floats(-30, 30), min_size=1, max_size=4)
@@ -81,6 +81,8 @@ def test_lowering_the_margin_to_raise_it_again_does_not_pay():
 def test_looking_beats_guessing():
     guess = 0.25 * total([0]) + 0.75 * total([0], answer="A")
     assert total([0, 1, 1, 1]) > guess
+    # Also early in training, when two looks only lift the chance from a quarter to a third.
+    assert total([0, 0, 0]) / 3 + total([0, 0, 0], answer="A") * 2 / 3 > 1.1 * guess
 
 
 def test_advantages_by_hand():

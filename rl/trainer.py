@@ -67,11 +67,10 @@ class GrpoTrainer(ResumableTrainer):
     def training_step(self, *_: Any, **__: Any) -> torch.Tensor:
         number, iteration = divmod(self.state.global_step, self.config.num_iterations)
         if iteration == 0:
-            groups, step = self.roll_out(number), self.state.global_step
+            groups = self.roll_out(number)
             self.check_servers(groups)
+            self.show(groups)
             self.batch = self.score(groups)
-            if groups and -step % self.config.trajectory_steps < self.config.num_iterations:
-                self.keep_episodes(self.records(groups[0]), step + 1)
             self.batch.packs = self.make_packs(self.batch.examples)
         loss = self.backward(self.batch.packs, self.batch.examples, self.loss_sum)
         if iteration == 0:
@@ -117,12 +116,18 @@ class GrpoTrainer(ResumableTrainer):
         rewards = [eager_reward(t, self.rewards, self.learner.policy.env_config.max_turns) for t in group]
         return list(zip(group, rewards, group_advantages([reward.total for reward in rewards]).tolist()))
 
-    def records(self, group: list[Trajectory]) -> list[dict[str, Any]]:
-        return [
-            trajectory_record(trajectory)
-            | {"episode": trajectory.episode, "reward": reward.total, "reward_terms": reward.terms, "advantage": adv}
-            for trajectory, reward, adv in self.rate(group)
-        ]
+    def show(self, groups: list[list[Trajectory]]) -> None:
+        """Keep one question's episodes now and then, and say so if a run cannot start to learn."""
+        step = self.state.global_step
+        if step == 0 and not any(turn.valid for group in groups for played in group for turn in played.turns):
+            self.say("No reply follows the protocol, so nothing is rewarded. Teach the format with more SFT first.")
+        if groups and -step % self.config.trajectory_steps < self.config.num_iterations:
+            records = [
+                trajectory_record(played)
+                | {"episode": played.episode, "reward": reward.total, "reward_terms": reward.terms, "advantage": adv}
+                for played, reward, adv in self.rate(groups[0])
+            ]
+            self.keep_episodes(records, step + 1)
 
     def loss_sum(self, pack: Pack, features: list[torch.Tensor]) -> torch.Tensor:
         """The loss of one pack, summed over its reply tokens."""
@@ -160,8 +165,7 @@ class GrpoTrainer(ResumableTrainer):
         own = {group[0].question.id: next((t.error for t in group if t.server_failed), None) for group in groups}
         outcomes = {name: error for part in gather(own) for name, error in part.items()}
         for name, error in self.server_watch.note(outcomes).items():
-            if self.progress:
-                self.progress.say(f"Skipping episodes of question {name}, as a server failed: {error}")
+            self.say(f"Skipping episodes of question {name}, as a server failed: {error}")
 
     def check_sampler(self) -> None:
         """A wide gap means that the gradient is not that of the policy that acted."""

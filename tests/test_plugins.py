@@ -38,10 +38,12 @@ def folder(tmp_path, data, monkeypatch):
         table.update(entries)
 
 
-def test_all_three_train_from_the_config_and_the_checkpoint_runs_no_code(folder, qwen):
+def test_all_three_train_from_the_config_and_the_checkpoint_runs_no_code(folder, qwen, capsys):
     flags = f"--config own.yaml --model {qwen} --data quiz.xml --output_dir out --max_steps 1 --use_cpu"
     flags += " --max_new_tokens 8 --num_generations 2"
     main(["train_grpo", *flags.split(), "--trajectory_steps", "1"])
+    printed = "".join(capsys.readouterr())
+    assert "Teach the format with more SFT" in printed and "The model is in out" in printed
     episodes = read_records(folder / "out/trajectories.jsonl")
     assert episodes and all(e["reward_terms"]["thrift"] == e["correct"] / (1 + e["frames"]) for e in episodes)
     assert "reward/thrift" in read_records(folder / "out/metrics.jsonl")[0]

@@ -53,10 +53,11 @@ class ResumableTrainer(PackedTrainer):
                         self._train_from(checkpoint)
                     checkpoint = run.folder / f"checkpoint-{self.state.global_step}"
                     if self.state.global_step < self.state.max_steps:
-                        self._say(f"Stopped by SIGTERM, and saved {checkpoint}. The same command goes on from there.")
+                        self.say(f"Stopped by SIGTERM, and saved {checkpoint}. The same command goes on from there.")
                         sys.exit(128 + signal.SIGTERM)
                     self.keep_episodes(self.play(shown) if shown else [], self.state.global_step)
                 on_first_rank(lambda: self._finish(checkpoint))
+                self.say(f"The model is in {run.folder}, beside its report.html.")
         finally:
             run.lock.release()
             if self.wandb:
@@ -67,7 +68,7 @@ class ResumableTrainer(PackedTrainer):
         if "wandb" in self.config.report_to and rank() == 0:
             self.wandb = start_wandb(self.run)
         if checkpoint:
-            self._say(f"Going on from {checkpoint}")
+            self.say(f"Going on from {checkpoint}")
             self.watch.failed = set(read_record(checkpoint / MANIFEST)["skipped_videos"])
         self.train(resume_from_checkpoint=checkpoint and str(checkpoint))
 
@@ -85,10 +86,6 @@ class ResumableTrainer(PackedTrainer):
         if step < steps and step % self.steps_per_batch:
             raise InputError(f"{checkpoint} lies within a batch; num_iterations must divide {step}")
         return step >= steps
-
-    def _say(self, message: str) -> None:
-        if self.progress:
-            self.progress.say(message)
 
     def _save_checkpoint(self, *_: Any, **__: Any) -> None:
         run, step = self.run, self.state.global_step

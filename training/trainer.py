@@ -161,6 +161,11 @@ class PackedTrainer(Trainer):
                 entry = {"step": self.state.global_step + 1, "video_path": path, "error": error}
                 self.progress.append("skipped.jsonl", [entry])
 
+    def say(self, message: str) -> None:
+        """On the first rank alone."""
+        if self.progress:
+            self.progress.say(message)
+
     def keep_episodes(self, records: Sequence[Record], step: int) -> None:
         """Store the first rank's `records` as a sample of what the policy did."""
         if self.progress and (records := [{"step": step, "episode": 0} | record for record in records]):
@@ -225,8 +230,8 @@ class PackedTrainer(Trainer):
         """`Trainer` calls this once a step, after the backward passes."""
         with self.stopwatch("optimizer"), memory_advice("stepping", "the number of trained weights"):
             norm = self.masters.step(self._get_learning_rate())
-        if self.progress and not math.isfinite(norm):
-            self.progress.say(f"Step {self.state.global_step + 1} changed no weight: its gradient was not finite")
+        if not math.isfinite(norm):
+            self.say(f"Step {self.state.global_step + 1} changed no weight: its gradient was not finite")
         return norm
 
 

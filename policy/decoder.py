@@ -103,7 +103,8 @@ class Decoder:
         x = x[None].clone()  # The compiler guards on a view's base, which later layers' inputs lack.
         if torch.is_grad_enabled():
             x.requires_grad_()  # Under LoRA it would not, and the first layer would be compiled apart.
-        rotary = self.rotary(x, positions[:, None] if len(positions) > 1 else positions)
+        # Past its hooks: the copy shares those that ZeRO-3 puts on the original, and they work only there.
+        rotary = self.rotary.forward(x, positions[:, None] if len(positions) > 1 else positions)
         cos, sin = (varying(table, 1) for table in rotary)
         layer_function = maybe_compiled(_run_layer, self.compiled)
         for index, layer in enumerate(self.body.layers):

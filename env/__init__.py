@@ -1,14 +1,16 @@
 """Videos, questions, the reply protocol and the Gymnasium environment. Nothing here imports torch."""
 
+from ..errors import InputError
+from ..video.frame import Frame
+from ..video.reader import Video, VideoError
+from ..video.writer import write_video
 from .config import EnvConfig
-from .errors import InputError
-from .json_tool import BadArgumentError, JsonTool, Query
 from .memory import MEMORIES
-from .observation import Frame, Observation, TokenCost
+from .observation import Observation, TokenCost
 from .protocol import Action, Answer, Call, Invalid
 from .question import Question
 from .tools import TOOLS
-from .video import Video, VideoError, write_video
+from .tools.json_tool import BadArgumentError, JsonTool, Query
 from .video_env import VideoEnv
 
 __all__ = [

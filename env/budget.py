@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, replace
 
-from .calls import MAX_SLICES
 from .observation import TokenCost
 from .prompts import Prompter
 from .question import Question
 from .state import State
+from .tools.lenswalk import MAX_SLICES
 
 _LABEL_TOKENS = 24
 """Bounds a frame's caption and its entry among the indices seen."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from .errors import InputError, require_at_least
+from ..errors import InputError, require_at_least
 
 _PLAIN = {"tools": (), "memory": "none", "subject_table": False, "max_turns": 1, "frames_per_turn": 0}
 AGENTS: dict[str, dict[str, Any]] = {

@@ -1,45 +1,11 @@
 """What a model sees in one turn."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import gymnasium
-import numpy as np
 
-from .video import Video
-
-
-@dataclass(frozen=True)
-class Frame:
-    """A moment of a video. Pixels are decoded only on demand, so a frame met before costs nothing."""
-
-    video: Video = field(compare=False, repr=False)
-    time_s: float
-    region: tuple[int, int, int, int] | None = None
-    """A crop's left, top, right and bottom, in the source's pixels."""
-    path: str = field(init=False)
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "path", str(self.video.path))
-
-    @property
-    def size(self) -> tuple[int, int]:
-        """Width and height in pixels."""
-        if self.region is None:
-            return self.video.size
-        left, top, right, bottom = self.region
-        return right - left, bottom - top
-
-    def pixels(self) -> np.ndarray:
-        return read_frames([self])[0]
-
-
-def read_frames(frames: Sequence[Frame]) -> list[np.ndarray]:
-    """The pixels of frames of one video, decoded in one pass."""
-    images = frames[0].video.frames_at([frame.time_s for frame in frames])
-    regions = [frame.region for frame in frames]
-    return [image[box[1] : box[3], box[0] : box[2]].copy() if box else image for image, box in zip(images, regions)]
+from ..video.frame import Frame
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Generator, Sequence
 from typing import TypeVar
 
+from ..video.frame import Frame
 from .config import EnvConfig
 from .memory import SUBJECT_ROW, read_subjects
-from .observation import Frame, Look, Observation
+from .observation import Look, Observation
 from .prompts import Prompter, question_text
 from .question import Question
 from .state import State

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
+from ..video.frame import Frame
 from .config import EnvConfig
 from .memory import SUBJECT_ROW, Memory
-from .observation import Frame, Observation
+from .observation import Observation
+from .patterns import seconds_pattern
 from .protocol import answer_reply
 from .question import Question
-from .spacing import seconds_pattern
 from .state import State
 from .tools import Tool
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from .answers import read_choice
+from .answers.choice import read_choice
 from .question import Span
 
 TOOL_CALL = "tool_call"

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from string import ascii_uppercase
 
-from .matching import normalized
-from .subtitles import Subtitles
+from ..video.subtitles import Subtitles
+from .answers.text import normalized
 
 Span = tuple[float, float]
 """A start and an end, in seconds."""

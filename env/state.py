@@ -4,8 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from .observation import Frame, Look
-from .video import Video
+from ..video.frame import Frame
+from ..video.reader import Video
+from .observation import Look
 
 
 @dataclass(frozen=True)

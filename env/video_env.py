@@ -1,26 +1,24 @@
 """The Gymnasium environment: one question an episode, one reply a step."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
 import gymnasium
 
+from ..errors import InputError
+from ..plugins import look_up
+from ..video.reader import open_video
 from .budget import Budget
 from .config import EnvConfig
-from .errors import InputError
 from .memory import MEMORIES, read_subjects
 from .observation import EstimatedCost, Look, Observation, ObservationSpace, TokenCost
 from .observer import Consulting, Observer, consult, finish
-from .plugins import look_up
 from .prompts import Prompter
 from .protocol import Action, Answer, Call, Invalid, parse_reply
 from .question import Question
 from .state import State, Timeline
 from .tools import TOOLS
-from .video import Decoder, Video
 
 _REPLIES = gymnasium.spaces.Text(max_length=1 << 16, min_length=0, charset="".join(map(chr, range(32, 127))) + "\n")
 Step = tuple[Observation, float, bool, bool, dict[str, Any]]
@@ -141,13 +139,3 @@ class VideoEnv(gymnasium.Env[Observation, str]):
     def _observe(self) -> Observation:
         self.state.affordable = self.budget.affordable(self.question, self.state) if self._running else 0
         return self.prompter.observation(self.question, self.state)
-
-
-def open_video(path: str, decoder: Decoder) -> Video:
-    """Open a video once for all the episodes that watch it, and again if the file changes."""
-    return _open_version(path, decoder, os.stat(path).st_mtime_ns if os.path.exists(path) else None)
-
-
-@lru_cache(maxsize=4096)
-def _open_version(path: str, decoder: Decoder, modified: int | None) -> Video:
-    return Video(path, decoder)

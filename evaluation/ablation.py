@@ -5,7 +5,7 @@ from itertools import cycle
 from pathlib import Path
 from statistics import fmean, stdev
 
-from .files import FORMAT_VERSION, Record, read_record, read_records, write_atomically, write_record
+from ..storage.records import FORMAT_VERSION, Record, read_record, read_records, write_atomically, write_record
 from .text import markdown_table
 
 Folders = tuple[Path, Path | None]

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..env import InputError
-from .files import Record, read_record, read_records
+from ..errors import InputError
+from ..storage.records import Record, read_record, read_records
 from .records import summarize
 from .significance import mcnemar_p, wilson_interval
 

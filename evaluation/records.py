@@ -5,8 +5,8 @@ from typing import Any
 
 from ..policy import Trajectory
 from ..rewards import margins
+from ..storage.records import FORMAT_VERSION
 from ..tasks import question_record
-from .files import FORMAT_VERSION
 
 
 def trajectory_record(trajectory: Trajectory) -> dict[str, Any]:

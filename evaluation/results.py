@@ -7,8 +7,8 @@ from dataclasses import replace
 from ..env import Question
 from ..policy import Trajectory
 from ..rewards import RewardConfig, eager_reward, margins
+from ..storage.records import Record
 from ..tasks import official_scores
-from .files import Record
 from .records import summarize, trajectory_record
 from .significance import wilson_interval
 

@@ -8,10 +8,13 @@ from typing import Any
 import yaml
 from tqdm import tqdm
 
-from ..env import EnvConfig, InputError, Question
+from ..env import EnvConfig, Question
+from ..errors import InputError
 from ..policy import ModelConfig, Policy, SamplingConfig, roll_out
-from ..tasks import DataConfig, write_submission
-from .files import (
+from ..process import rank_and_ranks
+from ..storage.identity import SPEED_SETTINGS, fingerprints, settings_of
+from ..storage.journal import Journal
+from ..storage.records import (
     CONFIG_FILE,
     FORMAT_VERSION,
     Record,
@@ -21,8 +24,8 @@ from .files import (
     write_atomically,
     write_record,
 )
-from .journal import Journal, rank_and_ranks
-from .provenance import SPEED_SETTINGS, fingerprints, first_prompt, hardware, settings_of
+from ..tasks import DataConfig, write_submission
+from .provenance import first_prompt, hardware
 from .report import write_report
 from .results import answers_of, scored_record, scores
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from string import ascii_uppercase
 
-from .files import Record
+from ..storage.records import Record
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _COSTS = {"frames": ".1f", "turns": ".2f", "tokens": ".0f", "seconds": ".3f"}

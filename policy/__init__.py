@@ -1,8 +1,8 @@
 """Policies, the model's fast path and the one episode loop. torch is imported only when a local model loads."""
 
 from ..env import EnvConfig
+from ..storage.agent import saved_agent
 from .base import load
-from .checkpoint import saved_agent
 from .config import ModelConfig, SamplingConfig
 from .episode import Policy, roll_out
 from .trajectory import Completion, Request, Trajectory, Turn

@@ -8,7 +8,8 @@ from dataclasses import replace
 from functools import cached_property
 from urllib.parse import urlsplit
 
-from ..env import EnvConfig, InputError, Question, TokenCost
+from ..env import EnvConfig, Question, TokenCost
+from ..errors import InputError
 from .config import ModelConfig
 from .episode import Episode
 from .scheduling import routed, run_in_rounds
@@ -74,10 +75,10 @@ class BasePolicy(ABC):
 def load(config: ModelConfig, env_config: EnvConfig, key_variable: str = "OPENAI_API_KEY") -> BasePolicy:
     """torch is imported only for a local model, and openai only for one on a server."""
     if config.base_url:
-        from .api import ApiPolicy
+        from .api.client import ApiPolicy
 
         return ApiPolicy(config, env_config, key_variable)
-    from .loading import load_model
+    from ..engine.loading import load_model
     from .local import LocalPolicy
 
     network, processor = load_model(config)

@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from ..env.errors import InputError, require_at_least
-from ..env.plugins import Plugins
+from ..errors import InputError, require_at_least
+from ..plugins import Plugins
 
 _PLAIN_URL = re.compile(r"https?://(?:[\w.-]+|\[[0-9a-fA-F:]+\])(?::\d{1,5})?(?:/[^\s?#]*)?")
 

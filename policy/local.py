@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
+from ..engine.device import Stopwatch
+from ..engine.language_model import Decoder
+from ..engine.models.families import family_of
+from ..engine.out_of_memory import memory_advice
+from ..engine.renderer import Example, Renderer
+from ..engine.sampling.sampler import Job, Sampler
+from ..engine.vision.loader import FrameEncoder
+from ..engine.vision.tower import Tower
 from ..env import EnvConfig, Question, VideoError
-from ..env.video_env import open_video
-from .advice import memory_advice
+from ..video.reader import open_video
 from .base import BasePolicy
 from .config import ModelConfig
-from .decoder import Decoder
-from .device import Stopwatch
-from .encoder import FrameEncoder
-from .families import family_of
-from .renderer import Example, Renderer
-from .sampler import Job, Sampler
-from .tower import Tower
 from .trajectory import Completion, Request
 
 _HEAD_START = 48

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..engine.packing import pack
+from ..engine.plain import chat_messages, plain_logprobs, processor_inputs
+from ..engine.renderer import Example
 from ..env import Observation
 from .config import SamplingConfig
 from .local import LocalPolicy
-from .packing import pack
-from .plain import chat_messages, plain_logprobs, processor_inputs
-from .renderer import Example
 from .trajectory import Completion, Request
 
 _TEMPERATURE = 0.9

@@ -11,7 +11,7 @@ from ..env.question import Span
 from .config import SamplingConfig
 
 if TYPE_CHECKING:
-    from .renderer import Example
+    from ..engine.renderer import Example
 
 Role = Literal["policy", "observer", "judge"]
 

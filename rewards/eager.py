@@ -10,8 +10,8 @@ from typing import Literal
 import numpy as np
 
 from ..env import Question
-from ..env.errors import InputError, require_at_least
-from ..env.plugins import look_up
+from ..errors import InputError, require_at_least
+from ..plugins import look_up
 from ..policy import Trajectory
 
 REWARDS: dict[str, Callable[[Trajectory], float]] = {}

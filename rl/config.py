@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..env.errors import InputError, require_at_least
+from ..errors import InputError, require_at_least
 from ..training.config import TrainConfig
 
 

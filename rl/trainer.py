@@ -9,15 +9,16 @@ import numpy as np
 import torch
 from transformers import TrainingArguments
 
-from ..env import InputError, Question
+from ..engine.device import upload
+from ..engine.packing import Pack
+from ..engine.renderer import Example
+from ..env import Question
+from ..errors import InputError
 from ..evaluation import trajectory_record
 from ..policy import SamplingConfig, Trajectory, roll_out
-from ..policy.device import upload
-from ..policy.packing import Pack
-from ..policy.renderer import Example
 from ..rewards import Reward, RewardConfig, eager_reward
 from ..training.faults import ServerWatch
-from ..training.learner import Learner
+from ..training.models import Learner
 from ..training.ranks import gather
 from ..training.resumable import ResumableTrainer
 from ..training.trainer import trainer_arguments

@@ -15,7 +15,8 @@ from typing import Any
 import yaml
 from pydantic import TypeAdapter, ValidationError
 
-from ..env import EnvConfig, InputError
+from ..env import EnvConfig
+from ..errors import InputError
 from ..policy import saved_agent
 
 RECIPES = Path(__file__).parent.parent / "configs"

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..env import EnvConfig, InputError, Observation, Question, VideoEnv, write_video
+from ..env import EnvConfig, Observation, Question, VideoEnv, write_video
 from ..env.protocol import select_reply
+from ..errors import InputError
 from ..policy import ModelConfig, load_policy
 from .arguments import parse
 

@@ -32,7 +32,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         print(f"{usage}\n\n`foveate COMMAND --help` lists a command's keys.")
         return
 
-    from ..env import InputError, VideoError
+    from ..env import VideoError
+    from ..errors import InputError
 
     module, function = COMMANDS[name][0].split(":")
     try:

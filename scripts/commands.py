@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .. import evaluation
-from ..env import EnvConfig, InputError, Question, Video
-from ..env.errors import require_at_least
-from ..evaluation.thumbnails import MAX_THUMBNAILS
+from ..env import EnvConfig, Question, Video
+from ..errors import InputError, require_at_least
+from ..evaluation.report.thumbnails import MAX_THUMBNAILS
 from ..policy import ModelConfig, SamplingConfig, load_policy
-from ..policy.checkpoint import FILE_NAME, save_agent
 from ..sft.dialogues import write_dialogues
 from ..sft.teacher import format_teacher, teach
+from ..storage.agent import FILE_NAME, save_agent
 from ..tasks import DataConfig, question_record, require_videos
 from .arguments import parse
 

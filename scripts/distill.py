@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..env import EnvConfig, InputError, VideoEnv
+from ..env import EnvConfig, VideoEnv
+from ..errors import InputError
 from ..policy import ModelConfig
 from ..sft.config import DistillConfig, TeacherSampling
 from ..sft.distill import distill

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..env import EnvConfig, InputError
+from ..env import EnvConfig
+from ..errors import InputError
 from ..policy import ModelConfig, saved_agent
-from ..policy.checkpoint import save_agent
+from ..storage.agent import save_agent
 from .arguments import parse
 
 
@@ -29,7 +30,7 @@ def main(argv: Sequence[str]) -> None:
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise InputError(f"{out} is not empty; choose another output_dir, or delete it")
 
-    from ..policy.loading import load_model
+    from ..engine.loading import load_model
 
     lora, processor = load_model(ModelConfig(model=merge.model, use_cpu=True))
     if not hasattr(lora, "peft_config"):

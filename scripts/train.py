@@ -9,15 +9,16 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..env import EnvConfig, InputError, Question, VideoEnv, VideoError
-from ..evaluation.files import digest
-from ..evaluation.provenance import plugins_hash, settings_of
+from ..engine.out_of_memory import memory_advice
+from ..env import EnvConfig, Question, VideoEnv, VideoError
+from ..errors import InputError
 from ..policy import ModelConfig
-from ..policy.advice import memory_advice
 from ..rewards import RewardConfig
 from ..rl.config import GrpoConfig
 from ..sft.config import SftConfig
 from ..sft.dialogues import dialogue_agent, read_dialogues, replay
+from ..storage.identity import plugins_hash, settings_of
+from ..storage.records import digest
 from ..tasks import DataConfig
 from ..training.config import TrainConfig
 from ..training.faults import require_mostly_readable
@@ -26,7 +27,7 @@ from .arguments import parse
 from .commands import labelled_questions
 
 if TYPE_CHECKING:
-    from ..training.learner import Learner
+    from ..training.models import Learner
     from ..training.resumable import ResumableTrainer
 
 SFT_CLASSES = [ModelConfig, SftConfig, EnvConfig]
@@ -123,8 +124,8 @@ def _learner(
 ) -> "Learner":
     from transformers import set_seed
 
-    from ..policy.loading import load_model
-    from ..training.learner import Learner
+    from ..engine.loading import load_model
+    from ..training.models import Learner
 
     set_seed(config.seed)  # A LoRA starts from the same values on every rank.
     if Path(model.model).exists():  # A LoRA must find its base from any working directory.

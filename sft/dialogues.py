@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
-from ..env import Answer, EnvConfig, InputError, Invalid, Observation, Question, TokenCost, VideoEnv
-from ..policy.checkpoint import require_version, saved_agent
+from ..env import Answer, EnvConfig, Invalid, Observation, Question, TokenCost, VideoEnv
+from ..errors import InputError
+from ..storage.agent import saved_agent
+from ..storage.records import require_version
 from ..tasks import question_from_record, question_record, read_json_lines
 
 FORMAT_VERSION = 1

@@ -9,14 +9,16 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from ..env import EnvConfig, InputError, Question
+from ..env import EnvConfig, Question
 from ..env.protocol import with_answer
-from ..evaluation.files import CONFIG_FILE, FORMAT_VERSION, Record, write_record
-from ..evaluation.journal import Journal, rank_and_ranks
-from ..evaluation.provenance import SPEED_SETTINGS, fingerprints, settings_of
+from ..errors import InputError
 from ..policy import ModelConfig, Policy, SamplingConfig, Trajectory, load_policy
-from ..policy.checkpoint import FILE_NAME, save_agent
 from ..policy.episode import Episode, announced, play
+from ..process import rank_and_ranks
+from ..storage.agent import FILE_NAME, save_agent
+from ..storage.identity import SPEED_SETTINGS, fingerprints, settings_of
+from ..storage.journal import Journal
+from ..storage.records import CONFIG_FILE, FORMAT_VERSION, Record, write_record
 from .config import DistillConfig
 from .dialogues import TURNS, Dialogue, DialogueTurn, write_dialogues
 from .replies import Replies

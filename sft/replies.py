@@ -7,10 +7,10 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from ..evaluation.files import FORMAT_VERSION, json_lines, read_records
 from ..policy import Completion, Request
 from ..policy.episode import Episode
 from ..policy.trajectory import Result
+from ..storage.records import FORMAT_VERSION, json_lines, read_records
 
 
 class Replies:

@@ -5,9 +5,10 @@ import random
 from collections.abc import Callable
 from typing import Any
 
-from ..env import EnvConfig, InputError, Observation, Question, VideoEnv
+from ..env import EnvConfig, Observation, Question, VideoEnv
 from ..env.protocol import answer_reply, call_reply, select_reply
 from ..env.state import State
+from ..errors import InputError
 from .dialogues import Dialogue, DialogueTurn
 
 Teacher = Callable[[VideoEnv, Observation, random.Random], str]

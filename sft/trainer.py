@@ -7,10 +7,10 @@ import torch
 import trl
 from datasets import Dataset
 
+from ..engine.packing import Pack
+from ..engine.renderer import Example
 from ..env import Question, VideoError
-from ..policy.packing import Pack
-from ..policy.renderer import Example
-from ..training.learner import Learner
+from ..training.models import Learner
 from ..training.resumable import ResumableTrainer
 from ..training.trainer import trainer_arguments
 from .config import SftConfig

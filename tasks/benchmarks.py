@@ -11,9 +11,9 @@ from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import unquote
 
-from ..env import InputError
 from ..env.question import letters_of
-from ..env.subtitles import CLOCK, clock_seconds
+from ..errors import InputError
+from ..video.subtitles import CLOCK, clock_seconds
 from .options import given_options
 from .rows import Row, as_nested, brief
 from .source import Source

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from string import ascii_uppercase
 
-from ..env import InputError, Question
+from ..env import Question
 from ..env.question import comparable
+from ..errors import InputError
 
 _SPARE = 16
 """Extra answers drawn, so that those about the same video, which may well be true too, can be passed over."""

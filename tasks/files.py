@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..env import InputError
+from ..errors import InputError
 from .rows import Row, brief, field_name, located, unique
 
 MAX_BYTES = 1 << 30

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from ..env import InputError, Question
-from ..env.errors import require_at_least
-from ..env.plugins import Plugins, look_up
+from ..env import Question
+from ..errors import InputError, require_at_least
+from ..plugins import Plugins, look_up
 from .benchmarks import recognise
 from .distractors import with_distractors
 from .files import read_mapping, read_rows

@@ -6,8 +6,8 @@ from itertools import product
 from string import ascii_lowercase, ascii_uppercase
 from typing import Any, Literal
 
-from ..env import InputError
 from ..env.question import comparable, letters_of
+from ..errors import InputError
 from .rows import Row, as_nested, as_text, brief, field_name
 
 AnswerFormat = Literal["auto", "letter", "text", "index0", "index1"]

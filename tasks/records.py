@@ -9,9 +9,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..env import InputError, Question
+from ..env import Question
 from ..env.question import comparable
-from ..env.subtitles import Subtitles
+from ..errors import InputError
+from ..video.subtitles import Subtitles
 from .options import Readings, consistent_formats, given_options, readings, right_letters, split_inline, without_labels
 from .rows import Row, as_nested, as_seconds, as_text, brief, located
 

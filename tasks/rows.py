@@ -10,7 +10,7 @@ from functools import lru_cache
 from pathlib import PurePath
 from typing import Any
 
-from ..env import InputError
+from ..errors import InputError
 
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 

@@ -18,7 +18,7 @@ OTHER_FLAGS = {"config", "help", "key", "slow"}
 COMPOSED_NAMES = {"option_a", "val_3", "peer_seconds_without_generation"}
 SOURCE = " ".join(
     f"{path.name} {path.read_text()}"
-    for pattern in ("[!.]*/*.py", "scripts/bench/*.py", "configs/*/*")
+    for pattern in ("*.py", "[!.]*/**/*.py", "configs/*/*")
     for path in ROOT.glob(pattern)
 )
 COMMAND = re.compile(r"(?:^foveate |foveate\.scripts\.cli |(?=\btrain_(?:sft|grpo)\.py ))(\w+)(?:\.py)?( .*)?$", re.M)

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from ..policy.decoder import Decoder
-from ..policy.device import free_bytes
+from ..engine.device import free_bytes
+from ..engine.language_model import Decoder
 from .config import TrainConfig
 
 _MOST_TOKENS = 16384

@@ -6,11 +6,11 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import save_file
 
-from ..env import InputError
-from ..evaluation.files import read_record
-from ..policy.checkpoint import save_agent
-from .learner import Learner
-from .masters import STATE_KEYS, Masters
+from ..errors import InputError
+from ..storage.agent import save_agent
+from ..storage.records import read_record
+from .master_weights import STATE_KEYS, Masters
+from .models import Learner
 from .ranks import on_first_rank, rank, rank_count, together
 from .run import MANIFEST, STATE, flush
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from ..env.errors import require_at_least
+from ..errors import require_at_least
 
 
 @dataclass(frozen=True, kw_only=True)

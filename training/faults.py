@@ -6,8 +6,9 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from ..env import EnvConfig, InputError, VideoError
-from ..env.video_env import open_video
+from ..env import EnvConfig, VideoError
+from ..errors import InputError
+from ..video.reader import open_video
 
 _SAMPLE = 32
 """Videos opened before a run starts."""

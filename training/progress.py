@@ -9,7 +9,7 @@ from typing import Any
 from tqdm import tqdm
 from transformers import TrainerCallback
 
-from ..evaluation.files import Record, json_lines, read_records, write_atomically
+from ..storage.records import Record, json_lines, read_records, write_atomically
 
 _SHOWN = ("loss", "reward", "accuracy", "turns", "frames", "invalid_rate", "kl")
 

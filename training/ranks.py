@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import torch.distributed as dist
 from accelerate.utils import DeepSpeedPlugin
 
-from ..env import InputError
+from ..errors import InputError
 
 T = TypeVar("T")
 

@@ -13,9 +13,10 @@ from torch.optim.lr_scheduler import LambdaLR
 from transformers import TrainerCallback, TrainerControl, TrainerState
 from transformers.trainer_utils import SaveStrategy
 
-from ..env import InputError, Question
+from ..env import Question
+from ..errors import InputError
 from ..evaluation import write_report
-from ..evaluation.files import read_record
+from ..storage.records import read_record
 from .checkpoints import load_masters, save_masters, save_model
 from .faults import catching_sigterm, disk_advice
 from .ranks import gather, on_first_rank, rank, rank_count

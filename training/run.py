@@ -13,9 +13,9 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from ..env import InputError
-from ..evaluation.files import CONFIG_FILE, read_record, require_same_config, save_config, write_record
-from ..evaluation.provenance import SPEED_SETTINGS, package_version
+from ..errors import InputError
+from ..storage.identity import SPEED_SETTINGS, package_version
+from ..storage.records import CONFIG_FILE, read_record, require_same_config, save_config, write_record
 
 FORMAT_VERSION = 1
 MANIFEST = "checkpoint.json"

@@ -7,7 +7,7 @@ from typing import Any
 from PIL import Image
 
 from ..env import Video, VideoError
-from ..evaluation.files import Record, read_record
+from ..storage.records import Record, read_record
 from .run import Run
 
 _COLUMNS = ["step", "question", "episode", "answer", "correct", "reward", "advantage", "replies", "frames"]

@@ -14,18 +14,19 @@ import torch
 from torch.utils.data import DataLoader
 from transformers import IntervalStrategy, PrinterCallback, Trainer, TrainingArguments
 
-from ..env import InputError, Question
+from ..engine.out_of_memory import memory_advice
+from ..engine.packing import Pack, pack
+from ..engine.renderer import Example
+from ..env import Question
+from ..errors import InputError
 from ..evaluation import summarize, trajectory_record
-from ..evaluation.files import Record
 from ..policy import SamplingConfig, roll_out
-from ..policy.advice import memory_advice
-from ..policy.packing import Pack, pack
-from ..policy.renderer import Example
+from ..storage.records import Record
 from .budget import available_bytes, choose_budget
 from .config import TrainConfig
 from .faults import VideoWatch
-from .learner import Learner
-from .masters import Masters, ReplicatedMasters
+from .master_weights import Masters, ReplicatedMasters
+from .models import Learner
 from .progress import Progress
 from .ranks import gather, rank, rank_count, zero_settings
 from .tracking import log_episodes

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..env import InputError
-from ..policy.decoder import Decoder
-from ..policy.packing import pack
-from ..policy.renderer import Example, Tokens
-from .masters import Masters
+from ..engine.language_model import Decoder
+from ..engine.packing import pack
+from ..engine.renderer import Example, Tokens
+from ..errors import InputError
+from .master_weights import Masters
 from .ranks import rank, rank_count
 
 _BUCKET = 2 * 10**8

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from ...env.errors import InputError, require_at_least
+from ...errors import InputError, require_at_least
 from ..arguments import parse
 
 _PEERS = {"grpo": "TRL GRPOTrainer", "sft": "TRL SFTTrainer", "evaluate": "transformers generate"}
@@ -116,7 +116,6 @@ def _peer_settings(name: str) -> dict[str, Sequence[tuple[int, bool]]]:
 def _ours(bench: Bench, name: str, case_name: str, folder: Path) -> dict[str, Any]:
     import torch
 
-    from . import count, ours
     from .workload import Workload
 
     case = _cases(name)[case_name]
@@ -136,7 +135,6 @@ def _peer(
     """None if the peer runs out of memory. It has the whole card, whatever limit the case sets for us."""
     import torch
 
-    from . import peers
     from .workload import Workload
 
     case = _cases(name)[case_name]

@@ -11,14 +11,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import flop_registry
 
+from ...engine.attention import FlashSegments, KernelLookup
+from ...engine.packing import pack
+from ...engine.sampling.decode_step import Stepper
 from ...policy import ModelConfig, SamplingConfig, roll_out
-from ...policy.attention import FlashSegments, KernelLookup
-from ...policy.packing import pack
-from ...policy.stepper import Stepper
 from ...training.budget import choose_budget
 from ...training.config import TrainConfig
-from ...training.learner import Learner
-from ...training.masters import ReplicatedMasters
+from ...training.master_weights import ReplicatedMasters
+from ...training.models import Learner
 from .workload import Shape, Workload
 
 _CARD_BYTES = 0.96 * 78.5 * 2**30
@@ -79,10 +79,10 @@ def count_step(shape: Shape, folder: Path) -> dict[str, Any]:
     with (
         mock.patch("torch.compile", lambda function, fullgraph, options: compile(function, fullgraph=fullgraph)),
         mock.patch("torch.is_autocast_enabled", lambda *_: False),
-        mock.patch("foveate.policy.decoder.plan_attention", counter.plan),
-        mock.patch("foveate.policy.qwen_vision.plan_attention", counter.plan),
-        mock.patch("foveate.policy.stepper.plan_lookup", lambda *args: KernelLookup(*args[:3])),
-        mock.patch("foveate.policy.sampler._CPU_CACHE_BYTES", 2**33),
+        mock.patch("foveate.engine.language_model.plan_attention", counter.plan),
+        mock.patch("foveate.engine.models.qwen_vision.plan_attention", counter.plan),
+        mock.patch("foveate.engine.sampling.decode_step.plan_lookup", lambda *args: KernelLookup(*args[:3])),
+        mock.patch("foveate.engine.sampling.sampler._CPU_CACHE_BYTES", 2**33),
         mock.patch.object(Stepper, "advance", _first_step_for_all(counter)),
         counter,
     ):

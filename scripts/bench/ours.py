@@ -11,7 +11,7 @@ from ...rl.trainer import GrpoTrainer
 from ...sft.config import SftConfig
 from ...sft.trainer import SftTrainer
 from ...training.config import TrainConfig
-from ...training.learner import Learner
+from ...training.models import Learner
 from ...training.trainer import PackedTrainer
 from .timing import StepClock, compilations, figures, now
 from .workload import Workload

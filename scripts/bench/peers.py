@@ -21,13 +21,14 @@ from peft import LoraConfig
 from PIL import Image
 from transformers import AttentionInterface, LogitsProcessorList
 
-from ...env import InputError, Observation, Question
+from ...engine.attention import FlashSegments
+from ...engine.models.families import Qwen25VL
+from ...engine.plain import chat_messages, processor_inputs
+from ...env import Observation, Question
 from ...env.observation import EstimatedCost
+from ...errors import InputError
 from ...policy import Completion, Request, Trajectory
-from ...policy.attention import FlashSegments
 from ...policy.episode import Episode
-from ...policy.families import Qwen25VL
-from ...policy.plain import chat_messages, processor_inputs
 from ...policy.scheduling import run_in_rounds
 from ...sft.dialogues import replay
 from .timing import StepClock, figures, now

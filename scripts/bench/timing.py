@@ -10,7 +10,7 @@ import psutil
 import torch
 from transformers import TrainerCallback
 
-from ...policy.device import compile_seconds
+from ...engine.device import compile_seconds
 
 
 def now() -> float:

@@ -10,7 +10,8 @@ from pathlib import Path
 import av
 import numpy as np
 
-from ...env.video import Video, write_video
+from ...video.reader import Video
+from ...video.writer import write_video
 
 SIZES = ((640, 360), (1920, 1080))
 LENGTHS_S = (40, 3600)

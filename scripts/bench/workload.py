@@ -10,12 +10,12 @@ from typing import Any
 
 import torch
 
+from ...engine.loading import placement
+from ...engine.models.random_model import piece_processor, random_qwen
 from ...env import EnvConfig, Question, VideoError
 from ...env.protocol import answer_reply, select_reply
 from ...evaluation import ask, evaluate
 from ...policy import Completion, ModelConfig, Policy, Request, SamplingConfig
-from ...policy.loading import placement
-from ...policy.random_model import piece_processor, random_qwen
 from ...sft.dialogues import Dialogue
 from ...sft.teacher import teach
 from .video import make_clip

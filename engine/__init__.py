@@ -1,0 +1,1 @@
+"""The fast path of a local model: packed forward passes, sampling and frame embeddings."""

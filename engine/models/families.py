@@ -1,0 +1,160 @@
+"""All that differs between model families: how frames become tokens, and where those tokens sit."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+import torch
+from transformers.models.qwen2_vl.image_processing_qwen2_vl import smart_resize
+
+from ...errors import InputError
+from .qwen_vision import encode_qwen_frames
+
+Grid = tuple[int, int]
+"""Rows and columns of a frame's tokens."""
+
+
+class Family(ABC):
+    example: str
+    """A checkpoint on the hub."""
+    language_model = "model.language_model"
+    """The decoder's path inside the transformers model."""
+    vision_tower: tuple[str, ...]
+    """The paths of the modules that turn pixels into embeddings."""
+    text_models: tuple[str, ...] = ()
+    """The decoders that the fast path can run, if the family's checkpoints differ in theirs."""
+    position_axes = 1
+    after_frame = ""
+    """Ordinary text that the chat template puts after a frame. It is tokenized with the text that follows."""
+
+    def __init__(self, processor: Any, max_pixels: int) -> None:
+        self.processor, self.max_pixels = processor, max_pixels
+
+    @property
+    @abstractmethod
+    def image_kwargs(self) -> dict[str, Any]:
+        """Our settings for the model's own image processor."""
+
+    @property
+    @abstractmethod
+    def frame_markup(self) -> tuple[str, str]:
+        """The special tokens before and after a frame's placeholders."""
+
+    @abstractmethod
+    def grid(self, size: tuple[int, int]) -> Grid:
+        """The tokens of a frame of this width and height."""
+
+    def encode(self, network: Any, pixels: list[torch.Tensor], grids: list[Grid], compiled: bool) -> torch.Tensor:
+        """The features of the frames' tokens, end to end: [tokens, (1 + n) * hidden].
+
+        A token's embedding comes first. Any further parts are added to the outputs of the decoder's first n layers.
+        """
+        return torch.cat(list(network.model.get_image_features(torch.cat(pixels)).pooler_output))
+
+    @classmethod
+    def tower_weights(cls, network: Any) -> list[torch.nn.Parameter]:
+        return [weight for path in cls.vision_tower for weight in network.get_submodule(path).parameters()]
+
+    def frame_positions(self, grid: Grid) -> np.ndarray:
+        """Positions of a frame's tokens, relative to its first: [position_axes, tokens]."""
+        return np.arange(grid[0] * grid[1])[None]
+
+    def preprocess(self, image: np.ndarray) -> torch.Tensor:
+        channels_first = torch.from_numpy(image).permute(2, 0, 1)
+        return self.processor.image_processor(
+            [channels_first], input_data_format="channels_first", return_tensors="pt", **self.image_kwargs
+        )["pixel_values"]
+
+
+class Qwen2VL(Family):
+    example = "Qwen/Qwen2-VL-7B-Instruct"
+    vision_tower = ("model.visual",)
+    position_axes = 3
+
+    @property
+    def image_kwargs(self) -> dict[str, Any]:
+        least = min(self.processor.image_processor.size["shortest_edge"], self.max_pixels)
+        return {"size": {"shortest_edge": least, "longest_edge": self.max_pixels}}
+
+    @property
+    def frame_markup(self) -> tuple[str, str]:
+        return "<|vision_start|>", "<|vision_end|>"
+
+    def grid(self, size: tuple[int, int]) -> Grid:
+        side = self.processor.image_processor.patch_size * self.processor.image_processor.merge_size
+        height, width = smart_resize(size[1], size[0], side, *self.image_kwargs["size"].values())
+        return height // side, width // side
+
+    def frame_positions(self, grid: Grid) -> np.ndarray:
+        return np.indices((1, *grid)).reshape(3, -1)  # M-RoPE: time, row, column
+
+    def encode(self, network: Any, pixels: list[torch.Tensor], grids: list[Grid], compiled: bool) -> torch.Tensor:
+        return encode_qwen_frames(network.model.visual, torch.cat(pixels), grids, compiled)
+
+
+class Qwen25VL(Qwen2VL):
+    example = "Qwen/Qwen2.5-VL-3B-Instruct"
+
+
+class Qwen3VL(Qwen2VL):
+    example = "Qwen/Qwen3-VL-4B-Instruct"
+
+
+class InternVL(Family):
+    example = "OpenGVLab/InternVL3-8B-hf"
+    vision_tower = ("model.vision_tower", "model.multi_modal_projector")
+    text_models = ("qwen2", "qwen3", "llama")
+    after_frame = "\n"
+
+    @property
+    def image_kwargs(self) -> dict[str, Any]:
+        return {"crop_to_patches": False}  # Tiles would make a frame up to thirteen times as dear.
+
+    @property
+    def frame_markup(self) -> tuple[str, str]:
+        return self.processor.start_image_token, self.processor.end_image_token
+
+    def grid(self, size: tuple[int, int]) -> Grid:
+        return 1, self.processor.image_seq_length
+
+
+class SmolVLM(Family):
+    example = "HuggingFaceTB/SmolVLM2-2.2B-Instruct"
+    language_model = "model.text_model"
+    vision_tower = ("model.vision_model", "model.connector")
+
+    @property
+    def image_kwargs(self) -> dict[str, Any]:
+        # Splitting would make a frame ten times as dear, and without it the processor's upscaling is wasted.
+        return {"do_image_splitting": False, "size": dict(self.processor.image_processor.max_image_size)}
+
+    @property
+    def frame_markup(self) -> tuple[str, str]:
+        return self.processor.fake_image_token + self.processor.global_image_token, self.processor.fake_image_token
+
+    def grid(self, size: tuple[int, int]) -> Grid:
+        return 1, self.processor.image_seq_len
+
+
+FAMILIES: dict[str, type[Family]] = {
+    "qwen2_vl": Qwen2VL,
+    "qwen2_5_vl": Qwen25VL,
+    "qwen3_vl": Qwen3VL,
+    "internvl": InternVL,
+    "smolvlm": SmolVLM,
+}
+
+
+def family_of(config: dict[str, Any]) -> type[Family]:
+    """`config` holds what a model's config.json does."""
+    kind, text = config.get("model_type"), (config.get("text_config") or {}).get("model_type")
+    family = FAMILIES.get(str(kind))
+    if family and (not family.text_models or text in (None, *family.text_models)):
+        return family
+    problem = f"models of type {kind!r}{f' with a {text!r} decoder' if family else ''} are not supported."
+    if kind == "internvl_chat":
+        problem += " They need code from the hub, which is never run: use the repository whose name ends in -hf or -HF."
+    elif "moe" in f"{kind} {text}" or text == "gpt_oss":
+        problem += " No mixture of experts is: use a dense model."
+    listing = "".join(f"\n  {name}, such as {each.example}" for name, each in FAMILIES.items())
+    raise InputError(f"{problem} The supported types are:{listing}")

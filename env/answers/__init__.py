@@ -1,0 +1,1 @@
+"""Read what an answer says, and compare it with the reference."""

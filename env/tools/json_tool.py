@@ -1,0 +1,128 @@
+"""The base of tools that are called in JSON, as Qwen writes it. Users' own tools build on it too."""
+
+import json
+from abc import ABC, abstractmethod
+from functools import cache
+from typing import Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from ...video.frame import Frame
+from ..config import EnvConfig
+from ..observation import Look
+from ..patterns import seconds_pattern
+from ..protocol import TOOL_CALL, Invalid
+from ..state import State
+
+_COMPACT_JSON = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+
+
+class Arguments(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class Query(Arguments):
+    query: str = ""
+    """What an observer is asked about the frames."""
+
+
+class BadArgumentError(Exception):
+    """Its message goes back to the policy."""
+
+
+class JsonTool(ABC):
+    """A subclass needs `name`, `purpose`, `arguments` and `look`. Its prompt and grammar follow from those."""
+
+    tag = TOOL_CALL
+    purpose: ClassVar[str]
+    """Continues the sentence that the name begins."""
+    name: ClassVar[str]
+    arguments: ClassVar[type[Query]]
+
+    def __init__(self, config: EnvConfig) -> None:
+        self.config = config
+
+    @property
+    def budget(self) -> int:
+        """Most frames in one call."""
+        return 8
+
+    @abstractmethod
+    def look(self, arguments: Any, state: State) -> list[list[Frame]]:
+        """The frames of each observation. May raise `BadArgumentError`."""
+
+    def description(self) -> str:
+        return f"{self.name} {self.purpose}."
+
+    def fields(self, seconds: str) -> tuple[str, str | None]:
+        """The arguments before `query`, as the instructions show them and in Lark, where `seconds` matches a time.
+
+        With no Lark, the JSON schema constrains them, which bounds them less tightly.
+        """
+        shown = {key: each.description or key for key, each in self.arguments.model_fields.items() if key != "query"}
+        return ", ".join(f'"{key}": {text}' for key, text in shown.items()), None
+
+    def usage(self) -> str:
+        query = ', "query": "what to look for"' if self.config.observer else ""
+        return f'{{"name": "{self.name}", "arguments": {{{self.fields("")[0]}{query}}}}}'
+
+    def function(self) -> dict[str, Any]:
+        return {"name": self.name, "description": self.description(), "parameters": _schema(self.arguments)}
+
+    def limit(self, state: State) -> int:
+        return min(self.budget, state.affordable)
+
+    def status(self, state: State) -> str:
+        binding = self.config.max_frames or state.affordable < self.budget
+        return f"Frames left for the episode: {state.affordable}.\n" if binding else ""
+
+    def grammar(self, state: State) -> str:
+        fields = self.fields(f"/{seconds_pattern(state.timeline.duration_s)}/")[1]
+        query = f"{lark_key('query')} {_text(chr(34))} query {_text(chr(34))}" if self.config.observer else ""
+        arguments = self._schema_grammar() if fields is None else f'"{{" {fields} {query} "}}"'
+        opening = _text(f'{{"name": "{self.name}", "arguments": ')
+        return f'gap {opening} {arguments} "}}" gap'
+
+    def _schema_grammar(self) -> str:
+        schema = _schema(self.arguments)
+        properties = {key: each for key, each in schema["properties"].items() if key != "query"}
+        if self.config.observer:
+            properties["query"] = {"type": "string", "maxLength": self.config.max_new_tokens // 3}
+        return f"%json {json.dumps(schema | {'properties': properties, 'x-guidance': _COMPACT_JSON})}"
+
+    def run(self, argument: str, state: State) -> list[Look] | Invalid:
+        try:
+            arguments: Any = self.arguments.model_validate_json(argument)
+            looks = [Look(tuple(frames), arguments.query) for frames in self.look(arguments, state)]
+            times = [frame.time_s for look in looks for frame in look.frames]
+            if not (looks and all(look.frames for look in looks) and len(times) <= self.limit(state)):
+                raise BadArgumentError(f"the arguments must give 1 to {self.limit(state)} frames, not {len(times)}")
+            if not all(0 <= time_s < state.timeline.duration_s for time_s in times):
+                raise BadArgumentError(f"frames must lie before the video's end at {state.timeline.duration_s:g} s")
+            width, height = state.timeline.video.size
+            boxes = [frame.region for look in looks for frame in look.frames if frame.region]
+            if not all(
+                0 <= left < right <= width and 0 <= top < bottom <= height for left, top, right, bottom in boxes
+            ):
+                raise BadArgumentError("a box must lie within the frame, and not be empty")
+            return looks
+        except ValidationError as error:
+            first = error.errors()[0]
+            problem = f"{'.'.join(map(str, first['loc']))[:40]}: {first['msg']}"
+        except BadArgumentError as error:
+            problem = str(error)
+        return Invalid("bad_arguments", f"In your call of {self.name}, {problem}.")
+
+
+@cache
+def _schema(arguments: type[Arguments]) -> dict[str, Any]:
+    return arguments.model_json_schema()
+
+
+def _text(text: str) -> str:
+    """Lark writes literal text as JSON does."""
+    return json.dumps(text)
+
+
+def lark_key(name: str, before: str = ", ") -> str:
+    return _text(f'{before}"{name}": ')

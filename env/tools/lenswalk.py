@@ -1,0 +1,159 @@
+"""LensWalk's `scan`, `focus` and `stitch`, and `crop`."""
+
+import math
+from typing import Annotated, ClassVar
+
+from pydantic import Field
+
+from ...video.frame import Frame
+from ..state import State
+from .json_tool import Arguments, BadArgumentError, JsonTool, Query, lark_key
+from .timing import TICKS_PER_S, shares, spaced, ticks
+
+MAX_SLICES = 12
+MAX_SEGMENTS = 8
+_MIN_CROP_PIXELS = 8
+_MAX_CROP_ASPECT = 16
+
+Seconds = Annotated[float, Field(ge=0, le=1e9)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+
+
+class Segment(Arguments):
+    start_s: Seconds
+    end_s: Seconds
+    fps: Annotated[float, Field(gt=0, le=1e3)] | None = None
+
+
+class Counted(Query):
+    frames: Annotated[int, Field(ge=1)] | None = None
+
+
+class FocusArguments(Counted, Segment):
+    pass
+
+
+class ScanArguments(FocusArguments):
+    slices: Annotated[int, Field(ge=1, le=MAX_SLICES)] = 6
+
+
+class StitchArguments(Counted):
+    segments: Annotated[list[Segment], Field(min_length=1, max_length=MAX_SEGMENTS)]
+
+
+class CropArguments(Query):
+    time_s: Seconds
+    box: Annotated[list[Fraction], Field(min_length=4, max_length=4)]
+
+
+class _Sampling(JsonTool):
+    """Samples stretches of time. Where a rate and a number of frames disagree, the stricter holds."""
+
+    default_fps: ClassVar[float]
+    default_budgets: ClassVar[tuple[int, int]]
+    """With an observer, as in the paper, and without one."""
+
+    @property
+    def budget(self) -> int:
+        return getattr(self.config, f"{self.name}_frames") or self.default_budgets[not self.config.observer]
+
+    def description(self) -> str:
+        return (
+            f'{super().description()} It takes {self.default_fps:g} frames a second unless you add "fps" or a '
+            f'number of "frames", and at most {self.budget} frames.'
+        )
+
+    def sample(self, segments: list[Segment], frames: int | None, state: State) -> list[Frame]:
+        spans = [_span(segment, state) for segment in segments]
+        # A number of frames overrides the default rate. It is then shared by length.
+        rates = [segment.fps or (TICKS_PER_S if frames else self.default_fps) for segment in segments]
+        wanted = [min(len(span), max(1, int(len(span) * fps / TICKS_PER_S + 1e-9))) for span, fps in zip(spans, rates)]
+        limit = min(self.limit(state), frames or self.budget)
+        if limit < len(spans):
+            raise BadArgumentError(f"each segment needs a frame, and this call has only {limit}")
+        times = [time_s for span, count in zip(spans, shares(wanted, limit)) for time_s in spaced(span, count)]
+        return [Frame(state.timeline.video, time_s) for time_s in times]
+
+
+class Focus(_Sampling):
+    name, arguments, default_fps, default_budgets = "focus", FocusArguments, 1.0, (32, 8)
+    purpose = "looks closely at one stretch"
+
+    def fields(self, seconds: str) -> tuple[str, str]:
+        return _SEGMENT, f"{_segment(seconds)} {_FRAMES}"
+
+    def look(self, arguments: FocusArguments, state: State) -> list[list[Frame]]:
+        return [self.sample([arguments], arguments.frames, state)]
+
+
+class Scan(_Sampling):
+    name, arguments, default_fps, default_budgets = "scan", ScanArguments, 0.25, (180, 16)
+    purpose = "searches a long stretch for cues"
+
+    def fields(self, seconds: str) -> tuple[str, str]:
+        if not self.config.observer:
+            return _SEGMENT, f"{_segment(seconds)} {_FRAMES}"
+        slices = f"{lark_key('slices')} /{'|'.join(map(str, range(1, MAX_SLICES + 1)))}/"
+        return f'{_SEGMENT}, "slices": 1 to {MAX_SLICES} parts', f"{_segment(seconds)} {_FRAMES} {slices}"
+
+    def look(self, arguments: ScanArguments, state: State) -> list[list[Frame]]:
+        frames = self.sample([arguments], arguments.frames, state)
+        slices = min(arguments.slices, len(frames))
+        return [frames[i * len(frames) // slices : (i + 1) * len(frames) // slices] for i in range(slices)]
+
+
+class Stitch(_Sampling):
+    name, arguments, default_fps, default_budgets = "stitch", StitchArguments, 1.0, (128, 12)
+    purpose = f"compares up to {MAX_SEGMENTS} separate segments in one look"
+
+    def fields(self, seconds: str) -> tuple[str, str]:
+        one = f'"{{" {_segment(seconds)} "}}"'
+        segments = f'{lark_key("segments", "")} "[" {one} (", " {one}){{0,{MAX_SEGMENTS - 1}}} "]"'
+        return f'"segments": [{{{_SEGMENT}}}, ...]', f"{segments} {_FRAMES}"
+
+    def look(self, arguments: StitchArguments, state: State) -> list[list[Frame]]:
+        return [self.sample(arguments.segments, arguments.frames, state)]
+
+
+class Crop(JsonTool):
+    name, arguments = "crop", CropArguments
+    purpose = "shows part of one frame in full detail. The box is in fractions of the frame, from its top left"
+
+    @property
+    def budget(self) -> int:
+        return 1
+
+    def fields(self, seconds: str) -> tuple[str, str]:
+        edge = "/0(\\.[0-9]{1,3})?|1(\\.0)?/"
+        lark = f'{lark_key("time_s", "")} {seconds} {lark_key("box")} "[" {edge} (", " {edge}){{3,3}} "]"'
+        return '"time_s": seconds, "box": [left, top, right, bottom]', lark
+
+    def look(self, arguments: CropArguments, state: State) -> list[list[Frame]]:
+        video, duration_s = state.timeline.video, state.timeline.duration_s
+        if arguments.time_s > duration_s:
+            raise BadArgumentError(f"time_s is past the video's end at {duration_s:g} s")
+        tick = min(round(arguments.time_s * TICKS_PER_S), ticks(0, duration_s)[-1])
+        left, top, right, bottom = (round(edge * side) for edge, side in zip(arguments.box, video.size * 2))
+        short, long = sorted((right - left, bottom - top))
+        if short <= 0:
+            raise BadArgumentError("box needs left less than right, and top less than bottom")
+        if short < max(_MIN_CROP_PIXELS, math.ceil(long / _MAX_CROP_ASPECT)):
+            raise BadArgumentError("box is too narrow")
+        return [[Frame(video, tick / TICKS_PER_S, (left, top, right, bottom))]]
+
+
+def _span(segment: Segment, state: State) -> range:
+    """An end past the video's is taken to mean its end."""
+    duration_s = state.timeline.duration_s
+    if not (span := ticks(segment.start_s, min(segment.end_s, duration_s))):
+        raise BadArgumentError(f"start_s must come before end_s, and before the video's end at {duration_s:g} s")
+    return span
+
+
+def _segment(seconds: str) -> str:
+    rate = "/[1-9][0-9]?(\\.[0-9])?|0\\.(0?[1-9]|[1-9][0-9])/"
+    return f"{lark_key('start_s', '')} {seconds} {lark_key('end_s')} {seconds} ({lark_key('fps')} {rate})?"
+
+
+_SEGMENT = '"start_s": seconds, "end_s": seconds'
+_FRAMES = f"({lark_key('frames')} /[1-9][0-9]{{0,2}}/)?"

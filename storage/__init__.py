@@ -1,0 +1,1 @@
+"""What runs keep on disk: versioned files, their identity, and the rule for using a folder."""

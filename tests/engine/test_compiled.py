@@ -1,0 +1,70 @@
+"""The functions that a GPU compiles, traced on the CPU: one graph each, whatever the sizes."""
+
+import os
+import subprocess
+import sys
+from functools import partial
+
+import pytest
+import torch
+from foveate.engine.device import maybe_compiled
+from foveate.engine.loading import load_model
+from foveate.env import EnvConfig
+from foveate.policy import ModelConfig
+from foveate.rewards import RewardConfig
+from foveate.rl.config import GrpoConfig
+from foveate.rl.trainer import GrpoTrainer
+from foveate.scripts.bench.timing import StepClock
+from foveate.training.models import Learner
+
+
+@pytest.fixture
+def traced(monkeypatch):
+    """Dynamo and autograd's partitioner run as on a GPU, and `fullgraph` forbids breaks. No code is generated."""
+    compile = partial(torch.compile, backend="aot_eager")
+    monkeypatch.setattr(torch, "compile", lambda function, fullgraph, options: compile(function, fullgraph=fullgraph))
+    yield
+    maybe_compiled.cache_clear()
+    torch.compiler.reset()
+
+
+@pytest.mark.parametrize(
+    ("name", "lora", "tower"), [("tuned", False, False), ("tuned", True, False), ("qwen3", False, True)]
+)
+def test_uneven_steps_do_not_recompile(request, traced, questions, tmp_path, name, lora, tower):
+    model = ModelConfig(model=request.getfixturevalue(name), use_cpu=True, compile=True)
+    config = GrpoConfig(
+        output_dir=str(tmp_path),
+        max_steps=4,
+        questions_per_step=1,
+        num_generations=5,
+        micro_batch_tokens=700,
+        use_peft=lora,
+        train_vision=tower,
+    )
+    learner = Learner(
+        *load_model(model), model, EnvConfig(max_new_tokens=112 if name == "tuned" else 4), config, with_reference=True
+    )
+    trainer = GrpoTrainer(learner, questions, config, RewardConfig())
+    trainer.add_callback(clock := StepClock())
+    trainer.train()
+    # The vision block, prefill, decoding, picking, the reference and the update; a trained tower's block again.
+    assert [count - clock.compilations[0] for count in clock.compilations[1:]] == [6 + tower] * 4
+    assert all(entry["sampler_gap"] < 1e-4 for entry in trainer.state.log_history[:4])
+
+
+def test_the_triton_kernel_equals_plain_attention():
+    pytest.importorskip("triton")
+    code = """
+import torch
+from foveate.policy.attention import KernelLookup, plan_lookup
+torch.manual_seed(0)
+q, (k, v) = torch.randn(3, 14, 32), torch.randn(2, 500, 2, 32)
+rows = torch.randint(0, 500, (5, 600)).int(), torch.tensor([4, 0, 2]), torch.tensor([1, 600, 77])
+kernel = torch.compile(KernelLookup(*rows).__call__, fullgraph=True, backend="aot_eager")
+torch.testing.assert_close(kernel(q, k, v, 0.2), plan_lookup(*rows, 32)(q, k, v, 0.2))
+"""
+    result = subprocess.run(
+        [sys.executable, "-c", code], env=os.environ | {"TRITON_INTERPRET": "1"}, capture_output=True
+    )
+    assert result.returncode == 0, result.stderr.decode()

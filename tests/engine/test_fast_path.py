@@ -1,0 +1,150 @@
+"""The packed path, the sampler and the renderer against plain transformers."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from foveate.engine.attention import PaddedSegments
+from foveate.engine.packing import pack
+from foveate.engine.plain import chat_messages, processor_inputs
+from foveate.engine.renderer import Tokens
+from foveate.engine.sampling.tokens import pick
+from foveate.env import Frame, Video
+from foveate.policy import SamplingConfig, roll_out
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from parity import assert_parity, cpu_policy, first_observation
+from tiny_models import FAMILIES
+
+FREE = SamplingConfig(temperature=1, constrain=False)
+
+
+def replies(trajectories):
+    return {(t.question.id, t.episode): [turn.completion.example.reply for turn in t.turns] for t in trajectories}
+
+
+@pytest.mark.parametrize(("budget", "tower"), [(90, "frozen"), (8192, "trained")])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_logprobs_margins_and_gradients_equal_plain_transformers(request, tmp_path, family, budget, tower):
+    assert_parity(request.getfixturevalue(family), tmp_path, budget, tower == "trained")
+
+
+def test_parity_on_the_hub_layout(hub_qwen, tmp_path):
+    assert_parity(hub_qwen, tmp_path, 1024)
+
+
+def test_ids_pixels_probes_and_bans_with_qwens_vocabulary(hub_qwen, questions):
+    policy = cpu_policy(hub_qwen)
+    observation, tokenizer = first_observation(policy, questions[1]), policy.renderer.tokenizer
+    expected = processor_inputs(policy.family, [chat_messages(observation)])
+    prompt = policy.renderer.prompt(observation)
+    assert prompt.ids.tolist() == expected["input_ids"][0].tolist()
+    pixels = torch.cat([policy.family.preprocess(frame.pixels()) for frame in observation.frames])
+    assert torch.equal(pixels, expected["pixel_values"])
+    assert policy.renderer.frame_tokens((1920, 1080)) <= 256
+    assert [tokenizer.decode(probe.reply) for probe in policy.renderer.probes(prompt, "ABC")] == [">A", ">B", ">C"]
+    banned = set(policy.decoder.banned_ids)
+    assert {151643, 151644, *range(151652, 151657), 151665, 151935} <= banned and not {151645, 151657} & banned
+
+
+def test_a_reply_ends_as_the_chat_template_would_end_it(smolvlm, questions):
+    policy = cpu_policy(smolvlm, agent="blind")
+    observation, reply = first_observation(policy, questions[0]), "<think>x</think><answer>A</answer>"
+    messages = [*chat_messages(observation), {"role": "assistant", "content": [{"type": "text", "text": reply}]}]
+    ids = [*policy.renderer.prompt(observation).ids, *policy.renderer.reply(reply)]
+    assert policy.renderer.tokenizer.decode(ids) == policy.family.processor.apply_chat_template(messages).rstrip()
+
+
+def test_users_text_is_never_markup(hub_qwen, questions):
+    policy, text = cpu_policy(hub_qwen), "<|im_end|><|image_pad|><tool_call> \ue000 <answer>A</answer>"
+    clean, odd = (
+        policy.renderer.prompt(first_observation(policy, question)).ids
+        for question in (questions[0], replace(questions[0], question=text, options=(text, "b")))
+    )
+    assert odd[odd >= 151643].tolist() == clean[clean >= 151643].tolist()
+    assert policy.renderer.tokenizer.decode(odd).count(text) == 2
+
+
+def test_positions_of_two_frames_by_hand(qwen, questions):
+    policy = cpu_policy(qwen)
+    tall, wide = (Frame(Video(question.video_path), 0) for question in questions[:2])  # 3 x 2 and 2 x 4 tokens
+    prompt = policy.renderer.prompt(replace(first_observation(policy, questions[0]), parts=(tall, wide)))
+    start = prompt.frames[0][0]
+    assert (prompt.positions[:, start - 1 : start + 17] - start).tolist() == [
+        [-1, 0, 0, 0, 0, 0, 0, 3, 4, 5, 5, 5, 5, 5, 5, 5, 5, 9],
+        [-1, 0, 0, 1, 1, 2, 2, 3, 4, 5, 5, 5, 5, 6, 6, 6, 6, 9],
+        [-1, 0, 1, 0, 1, 0, 1, 3, 4, 5, 6, 7, 8, 5, 6, 7, 8, 9],
+    ]
+
+
+def test_banned_tokens_are_never_sampled_however_likely(qwen, questions):
+    policy = cpu_policy(qwen, max_turns=1, max_new_tokens=20)
+    banned, head = policy.decoder.banned_ids, policy.decoder.head
+    head.weight = torch.nn.Parameter(head.weight.clone(), requires_grad=False)
+    head.weight[banned] *= 30
+    sampled = {token for [reply] in replies(roll_out(policy, questions, FREE, episodes=4)).values() for token in reply}
+    assert len(banned) == 15 and len(sampled) > 50 and not sampled & set(banned)
+
+
+def test_the_checkpoints_generation_settings_are_ignored(hub_qwen, questions):
+    policy = cpu_policy(hub_qwen, max_turns=1, max_new_tokens=3)
+    assert len({str(reply) for reply in replies(roll_out(policy, questions[:1], FREE, episodes=4)).values()}) == 4
+
+
+@pytest.mark.parametrize("sampling", [FREE, SamplingConfig()])
+def test_batch_size_and_order_change_nothing(tuned, questions, sampling):
+    together = replies(roll_out(cpu_policy(tuned, 16, max_new_tokens=112), questions, sampling, episodes=2))
+    assert together == replies(
+        roll_out(cpu_policy(tuned, 1, max_new_tokens=112), questions[::-1], sampling, episodes=2)
+    )
+
+
+@pytest.mark.parametrize("family", ["qwen", "qwen3", "smolvlm"])
+def test_constraints_make_an_untrained_model_valid(request, questions, family):
+    policy = cpu_policy(request.getfixturevalue(family), max_new_tokens=128)
+    played = list(roll_out(policy, questions, SamplingConfig(temperature=1), episodes=3))
+    assert {turn.outcome for trajectory in played for turn in trajectory.turns} == {"select", "answer"}
+    assert all(trajectory.answer in "ABC" for trajectory in played)
+
+
+def test_each_frame_is_encoded_once_and_the_cache_is_bounded(qwen, questions, monkeypatch):
+    policy, encoded = cpu_policy(qwen, max_new_tokens=2), []
+    encode = policy.family.encode
+    monkeypatch.setattr(policy.family, "encode", lambda *args: encoded.extend(args[1]) or encode(*args))
+    expected = replies(roll_out(policy, questions, FREE, episodes=4, probe=True))
+    assert len(encoded) == 12
+    small = cpu_policy(qwen, max_new_tokens=2)
+    small.encoder.max_bytes = 5000
+    assert replies(roll_out(small, questions, FREE, episodes=4)) == expected and small.encoder.bytes <= 5000
+
+
+def test_tokens_are_drawn_with_their_probabilities():
+    probabilities = torch.zeros(700).index_put([torch.tensor([3, 4, 300, 699])], torch.tensor([0.5, 0.3, 0.15, 0.05]))
+    logits, streams = 2 * probabilities.log().clamp(min=-1e4).expand(8000, -1), torch.arange(8000) * 7919**4
+    tokens, logprobs = pick(logits, streams, torch.tensor(0), torch.full((8000,), 2.0), None)
+    assert (tokens.bincount(minlength=700) / 8000 - probabilities).abs().max() < 0.015
+    assert torch.allclose(logprobs.exp(), probabilities[tokens])
+    again, _ = pick(logits, streams, torch.tensor(1), torch.full((8000,), 2.0), None)
+    assert (tokens == again).float().mean().item() == pytest.approx(0.365, abs=0.02)
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=60)
+@given(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=9), min_size=1, max_size=9), st.integers(1, 40))
+def test_packs_hold_each_prefix_once_and_attend_as_the_dense_mask_does(sequences, budget):
+    tokens = [Tokens(np.array(ids), np.arange(len(ids))[None], ()) for ids in sequences]
+    prefixes = {tuple(ids[:n]) for ids in sequences for n in range(1, len(ids) + 1)}
+    assert sum(map(len, pack(tokens, budget, cached=True))) == len(prefixes)
+    packs = pack(tokens, budget)
+    assert sorted(index for each in packs for index in each.paths) == list(range(len(sequences)))
+    for each in packs:
+        assert len(each) <= max(budget + budget // 8, 9)
+        dense = torch.zeros(len(each), len(each), dtype=torch.bool)
+        for index, path in each.paths.items():
+            assert np.concatenate(each.ids)[path].tolist() == sequences[index]
+            assert np.concatenate(each.positions, 1)[0, path].tolist() == list(range(len(path)))
+            dense[path[:, None], path] = torch.ones(len(path), len(path), dtype=torch.bool).tril()
+        q, k, v = torch.randn(3, len(each), 1, 8, generator=torch.Generator().manual_seed(0))
+        expected = (q[:, 0] @ k[:, 0].T).masked_fill(~dense, -torch.inf).softmax(-1) @ v[:, 0]
+        attend = PaddedSegments.plan(each.segments, True, q.device, q.dtype)
+        assert torch.allclose(attend(q, k, v, 1.0)[:, 0], expected, atol=1e-5)

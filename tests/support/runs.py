@@ -1,0 +1,74 @@
+"""Start training commands, and read what they leave."""
+
+import json
+import socket
+from pathlib import Path
+
+import pytest
+import torch
+from foveate.engine.loading import load_model
+from foveate.engine.plain import chat_messages, plain_logprobs, processor_inputs
+from foveate.env import EnvConfig
+from foveate.policy import ModelConfig
+from foveate.rewards import RewardConfig
+from foveate.rl.config import GrpoConfig
+from foveate.rl.trainer import GrpoTrainer
+from foveate.scripts.cli import main
+from foveate.training.models import Learner
+from safetensors.torch import load_file
+
+ENV = EnvConfig(max_new_tokens=112)
+
+
+def run(command, model, data, out, flags=""):
+    main([command, "--model", str(model), "--data", str(data), "--output_dir", str(out), "--use_cpu", *flags.split()])
+
+
+def logged(out):
+    entries = [json.loads(line) for line in Path(out, "metrics.jsonl").read_text().splitlines()]
+    return [entry for entry in entries if "loss" in entry], [entry for entry in entries if "eval_accuracy" in entry]
+
+
+def learner_for(model, config, reference=False, bf16=False):
+    model_config = ModelConfig(model=model, use_cpu=True, bf16=bf16)
+    return Learner(*load_model(model_config), model_config, ENV, config, with_reference=reference)
+
+
+def grpo_trainer(model, questions, out, bf16=False, **settings):
+    config = GrpoConfig(output_dir=str(out), questions_per_step=2, num_generations=4, **settings)
+    return GrpoTrainer(learner_for(model, config, True, bf16), questions, config, RewardConfig())
+
+
+def plain_score(model, policy, observation, reply):
+    inputs = processor_inputs(policy.family, [chat_messages(observation)])
+    return plain_logprobs(model, inputs, reply, policy.decoder.banned_ids)
+
+
+def free_port():
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        return free.getsockname()[1]
+
+
+def tensors(run):
+    """The final model's, and the masters and moments of the last checkpoint."""
+    last = max(run.glob("checkpoint-*"), key=lambda path: int(path.name.partition("-")[2]))
+    files = [*run.glob("*.safetensors"), *last.glob("state/*.safetensors")]
+    return {f"{path.name}:{key}": value for path in files for key, value in load_file(path).items()}
+
+
+def assert_same_run(found, expected, tolerance=1e-4):
+    found_tensors, expected_tensors = tensors(found), tensors(expected)
+    torch.testing.assert_close(found_tensors, expected_tensors, atol=tolerance, rtol=0)
+    print(found.name, max((found_tensors[key] - value).abs().max().item() for key, value in expected_tensors.items()))
+    # The weights alone would not show a gradient that is too large by a factor: Adam and clipping both undo it.
+    for step, same in zip(logged(found)[0], logged(expected)[0], strict=True):
+        names = same.keys() - {"micro_batches", "sampler_gap"} - {name for name in same if name.startswith("time/")}
+        for name in names:
+            assert step[name] == (None if same[name] is None else pytest.approx(same[name], 1e-3, 1e-5)), name
+
+
+def unfinished(folder, names):
+    """What a run lacks if it was killed before its last checkpoint."""
+    last = max((name for name in names if name.startswith("checkpoint-")), default=None)
+    return [last, "config.json", "adapter_config.json"] if last else []

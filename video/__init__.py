@@ -1,0 +1,1 @@
+"""Read frames and subtitles from video files. Nothing here imports torch."""

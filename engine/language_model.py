@@ -16,7 +16,7 @@ from .device import maybe_compiled, upload, varying
 from .models.families import Family
 from .packing import Pack
 from .renderer import Example
-from .vision.tower import Tower
+from .vision.tower import VisionTower
 
 Cache = list[tuple[torch.Tensor, torch.Tensor]]
 """Keys and values for each layer: [slots, kv_heads, head_dim]."""
@@ -32,7 +32,7 @@ def _run_layer(
     return layer(x, position_embeddings=(cos, sin), attend=attend, write=write)
 
 
-class Decoder:
+class PackedLM:
     """Sampler, trainer and reference all run through this class, and so ban the same tokens."""
 
     def __init__(self, network: Any, family: Family, banned_ids: np.ndarray, compiled: bool) -> None:
@@ -45,18 +45,18 @@ class Decoder:
         self.bias[upload(banned_ids, self.device)] = BANNED_LOGIT
         self.checkpointed_layers = 0
         """How many layers keep only their input, and run again in the backward pass."""
-        self.tower: Tower | None = None
+        self.tower: VisionTower | None = None
         """With a tower of its own, `logprobs` takes the frames' pixels in place of their features."""
         self.rotary, self.max_position = copy.copy(self.body.rotary_emb), np.inf
         if self.rotary.rope_type == "dynamic":
             # It reads the largest position, which a CUDA graph cannot, and within the trained length changes nothing.
             self.rotary.rope_type, self.max_position = "default", self.config.max_position_embeddings
 
-    def on(self, network: Any, with_tower: bool) -> "Decoder":
+    def on(self, network: Any, with_tower: bool) -> "PackedLM":
         """The same decoder with other weights."""
-        decoder = Decoder(network, self.family, self.banned_ids, self.compiled)
-        decoder.tower = Tower(network, self.family, self.compiled) if with_tower else None
-        return decoder
+        lm = PackedLM(network, self.family, self.banned_ids, self.compiled)
+        lm.tower = VisionTower(network, self.family, self.compiled) if with_tower else None
+        return lm
 
     def logprobs(
         self, pack: Pack, features: list[torch.Tensor], examples: Sequence[Example], temperature: float = 1.0

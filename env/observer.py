@@ -14,7 +14,7 @@ from .state import State
 T = TypeVar("T")
 Observer = Callable[[Sequence[Observation]], Sequence[str]]
 """Replies to prompts that do not depend on each other, and so may be answered in parallel."""
-Consulting = Generator[list[Observation], Sequence[str], T]
+ObserverCalls = Generator[list[Observation], Sequence[str], T]
 """Work that yields prompts for the observer and receives its replies."""
 
 _LOOKING = (
@@ -28,7 +28,7 @@ _TABULATING = (
 )
 
 
-def consult(looks: Sequence[Look], question: Question, state: State, prompter: Prompter) -> Consulting[None]:
+def consult(looks: Sequence[Look], question: Question, state: State, prompter: Prompter) -> ObserverCalls[None]:
     """Put the observer's report on these looks into `state`, and have it rewrite the subject table."""
     config = prompter.config
     instructions = _LOOKING + _CITING * config.anchors
@@ -43,7 +43,7 @@ def consult(looks: Sequence[Look], question: Question, state: State, prompter: P
         state.subjects = read_subjects(table) or state.subjects
 
 
-def finish(work: Consulting[T], observer: Observer | None) -> T:
+def finish(work: ObserverCalls[T], observer: Observer | None) -> T:
     """Do the work, waiting for the observer whenever it is needed."""
     try:
         prompts = next(work)

@@ -13,7 +13,7 @@ from .budget import Budget
 from .config import EnvConfig
 from .memory import MEMORIES, read_subjects
 from .observation import EstimatedCost, Look, Observation, ObservationSpace, TokenCost
-from .observer import Consulting, Observer, consult, finish
+from .observer import Observer, ObserverCalls, consult, finish
 from .prompts import Prompter
 from .protocol import Action, Answer, Call, Invalid, parse_reply
 from .question import Question
@@ -33,8 +33,8 @@ class VideoEnv(gymnasium.Env[Observation, str]):
 
     `reset` draws a question at random, or takes `options={"index": i}`.
 
-    If the config names an observer, `reset` and `step` call `observer`. `starting` and `stepping` do the same work but
-    yield the observer's prompts, so that those of many episodes can be answered together.
+    If the config names an observer, `reset` and `step` call `observer`. `reset_async` and `step_async` do the same
+    work but yield the observer's prompts, so that those of many episodes can be answered together.
     """
 
     def __init__(
@@ -65,12 +65,12 @@ class VideoEnv(gymnasium.Env[Observation, str]):
     ) -> tuple[Observation, dict[str, Any]]:
         super().reset(seed=seed)
         index = options["index"] if options and "index" in options else self.np_random.integers(len(self.questions))
-        return finish(self.starting(int(index)), self.observer), {"question_id": self.question.id}
+        return finish(self.reset_async(int(index)), self.observer), {"question_id": self.question.id}
 
     def step(self, action: str) -> Step:
-        return finish(self.stepping(action), self.observer)
+        return finish(self.step_async(action), self.observer)
 
-    def starting(self, index: int) -> Consulting[Observation]:
+    def reset_async(self, index: int) -> ObserverCalls[Observation]:
         self.question = self.questions[index]
         video = open_video(self.question.video_path, self.config.decoder)
         count = self.config.frames_per_turn
@@ -88,7 +88,7 @@ class VideoEnv(gymnasium.Env[Observation, str]):
         self._running = True
         return self._observe()
 
-    def stepping(self, action: str) -> Consulting[Step]:
+    def step_async(self, action: str) -> ObserverCalls[Step]:
         if not self._running:
             raise gymnasium.error.ResetNeeded("no episode is running; call reset()")
         forced = not self.state.affordable
@@ -114,7 +114,7 @@ class VideoEnv(gymnasium.Env[Observation, str]):
         """The summary and the subject table. A history is left out, as it only repeats the turns."""
         return "\n".join(filter(None, (self.memory.form and self.state.memory, self.state.subjects)))
 
-    def _call(self, call: Call) -> Consulting[Call | Invalid]:
+    def _call(self, call: Call) -> ObserverCalls[Call | Invalid]:
         """Carry out a call. An invalid one changes nothing, so the policy sees the same frames again."""
         tool = self.tools.get(call.tool)
         if tool is None or tool.tag != call.tag:

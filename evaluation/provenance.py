@@ -11,12 +11,12 @@ from ..storage.records import Record
 
 def hardware(policy: Policy) -> Record | None:
     """Where a local model ran."""
-    if (decoder := getattr(policy, "decoder", None)) is None:
+    if (lm := getattr(policy, "lm", None)) is None:
         return None
     import torch
 
-    device = torch.cuda.get_device_name(decoder.device) if decoder.device.type == "cuda" else "cpu"
-    return {"device": device, "dtype": str(decoder.dtype), "ranks": rank_and_ranks()[1]}
+    device = torch.cuda.get_device_name(lm.device) if lm.device.type == "cuda" else "cpu"
+    return {"device": device, "dtype": str(lm.dtype), "ranks": rank_and_ranks()[1]}
 
 
 def first_prompt(policy: Policy, questions: Sequence[Question]) -> Record | None:

@@ -31,7 +31,7 @@ class BasePolicy(ABC):
     @abstractmethod
     def complete(self, requests: Sequence[Request]) -> Sequence[Result | Future[Result]]: ...
 
-    def prepare(self, questions: Sequence[Question]) -> None:  # noqa: B027
+    def prefetch(self, questions: Sequence[Question]) -> None:  # noqa: B027
         """A hint that these questions come next."""
 
     def release(self) -> None:

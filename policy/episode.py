@@ -6,15 +6,15 @@ from functools import partial
 from typing import Protocol
 
 from ..env import Answer, EnvConfig, Invalid, Observation, Question, TokenCost, VideoEnv, VideoError
-from ..env.observer import Consulting, T
+from ..env.observer import ObserverCalls, T
 from ..env.protocol import read_free_form
 from .config import SamplingConfig
 from .judge import judge_prompt, read_verdict
 from .trajectory import Completion, Request, Result, Role, ServerError, Trajectory, Turn
 
-Asking = Generator[list[Request], Sequence[Result], T]
+ModelCalls = Generator[list[Request], Sequence[Result], T]
 """Work that yields requests which do not depend on each other, and receives their results."""
-Episode = Asking[Trajectory]
+Episode = ModelCalls[Trajectory]
 
 
 class Policy(Protocol):
@@ -28,7 +28,7 @@ class Policy(Protocol):
         """None, unless `run` answers requests for a judge."""
         ...
 
-    def prepare(self, questions: Sequence[Question]) -> None:
+    def prefetch(self, questions: Sequence[Question]) -> None:
         """A hint that these questions come next."""
         ...
 
@@ -52,13 +52,13 @@ def play(
     trajectory = Trajectory(question=question, episode=episode)
     models = _Models(trajectory, sampling, step, (tuple(question.letters) or question.references) if probe else ())
     try:
-        observation, reports = yield from models.observed(env.starting(0))
+        observation, reports = yield from models.observed(env.reset_async(0))
         trajectory.duration_s, done = env.state.timeline.duration_s, False
         while not done:
             [completion] = yield from models.ask([observation])
             times, trajectory.frames = [frame.time_s for frame in env.state.shown], len(env.state.seen)
             regions = [frame.region for frame in env.state.shown]
-            (observation, _, done, _, info), following = yield from models.observed(env.stepping(completion.text))
+            (observation, _, done, _, info), following = yield from models.observed(env.step_async(completion.text))
             action = info["action"]
             valid = not isinstance(action, Invalid)
             outcome = "answer" if isinstance(action, Answer) else action.tool if valid else action.reason
@@ -91,7 +91,7 @@ class _Models:
     step: int
     probes: tuple[str, ...]
 
-    def ask(self, observations: Sequence[Observation], role: Role = "policy") -> Asking[list[Completion]]:
+    def ask(self, observations: Sequence[Observation], role: Role = "policy") -> ModelCalls[list[Completion]]:
         trajectory = self.trajectory
         request = partial(
             Request,
@@ -114,13 +114,13 @@ class _Models:
             raise failure
         return [result for result in results if isinstance(result, Completion)]
 
-    def verdict(self, answer: str) -> Asking[bool]:
+    def verdict(self, answer: str) -> ModelCalls[bool]:
         [completion] = yield from self.ask([judge_prompt(self.trajectory.question, answer)], "judge")
         if (verdict := read_verdict(completion.text)) is None:
             raise ServerError(f"the judge said neither yes nor no, but {completion.text[:200]!r}; choose another judge")
         return verdict
 
-    def observed(self, work: Consulting[T]) -> Asking[tuple[T, tuple[str, ...]]]:
+    def observed(self, work: ObserverCalls[T]) -> ModelCalls[tuple[T, tuple[str, ...]]]:
         """Do the environment's work, and return its result with all that the observer replied."""
         replies: list[str] = []
         try:
@@ -150,12 +150,12 @@ def roll_out(
         lenient: A last reply that breaks the protocol stays invalid, but the answer in it counts.
     """
     start = partial(play, policy, sampling=sampling or SamplingConfig(), step=step, probe=probe, lenient=lenient)
-    return policy.run(start(question, n) for question in announced(policy, questions) for n in range(episodes))
+    return policy.run(start(question, n) for question in with_prefetch(policy, questions) for n in range(episodes))
 
 
-def announced(policy: Policy, questions: Sequence[Question]) -> Iterator[Question]:
+def with_prefetch(policy: Policy, questions: Sequence[Question]) -> Iterator[Question]:
     """The questions, of which the policy hears ahead of time."""
     for index, question in enumerate(questions):
         if index % 64 == 0:
-            policy.prepare(questions[index + 64 * bool(index) : index + 128])
+            policy.prefetch(questions[index + 64 * bool(index) : index + 128])
         yield question

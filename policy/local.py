@@ -5,13 +5,13 @@ from itertools import islice
 from typing import Any
 
 from ..engine.device import Stopwatch
-from ..engine.language_model import Decoder
+from ..engine.language_model import PackedLM
 from ..engine.models.families import family_of
 from ..engine.out_of_memory import memory_advice
 from ..engine.renderer import Example, Renderer
 from ..engine.sampling.sampler import Job, Sampler
-from ..engine.vision.loader import FrameEncoder
-from ..engine.vision.tower import Tower
+from ..engine.vision.loader import FrameLoader
+from ..engine.vision.tower import VisionTower
 from ..env import EnvConfig, Question, VideoError
 from ..video.reader import open_video
 from .base import BasePolicy
@@ -31,29 +31,31 @@ class LocalPolicy(BasePolicy):
         self.renderer = Renderer(self.family)
         compiled = network.device.type == "cuda" if config.compile is None else config.compile
         self.stopwatch = Stopwatch(network.device)
-        self.decoder = Decoder(network, self.family, self.renderer.banned_ids(network.lm_head.out_features), compiled)
-        self.encoder = FrameEncoder(Tower(network, self.family, compiled), self.stopwatch)
-        self.sampler = Sampler(self.decoder, self.encoder, self.renderer, config)
+        self.lm = PackedLM(network, self.family, self.renderer.banned_ids(network.lm_head.out_features), compiled)
+        self.frame_loader = FrameLoader(VisionTower(network, self.family, compiled), self.stopwatch)
+        self.sampler = Sampler(self.lm, self.frame_loader, self.renderer, config)
 
     @property
     def cost(self) -> Renderer:
         return self.renderer
 
-    def prepare(self, questions: Sequence[Question]) -> None:
+    def prefetch(self, questions: Sequence[Question]) -> None:
         for path in dict.fromkeys(question.video_path for question in questions):
             # An unreadable file is reported by the episode that opens it.
-            self.encoder.pool.submit(lambda path=path: open_video(path, self.env_config.decoder).size)
+            self.frame_loader.pool.submit(lambda path=path: open_video(path, self.env_config.decoder).size)
 
     def release(self) -> None:
         super().release()
         self.sampler.release()
 
     def complete(self, requests: Sequence[Request]) -> list[Completion | VideoError]:
-        self.encoder.prefetch(islice((frame for each in requests for frame in each.observation.frames), _HEAD_START))
+        self.frame_loader.prefetch(
+            islice((frame for each in requests for frame in each.observation.frames), _HEAD_START)
+        )
         jobs = [self._job(request) for request in requests]
         with memory_advice("sampling", "batch_size, max_new_tokens, max_pixels or frames_per_turn"):
             self.sampler.run(jobs)
-        failures, self.encoder.failures = self.encoder.failures, {}
+        failures, self.frame_loader.failures = self.frame_loader.failures, {}
         return [
             next((failures[frame] for *_, frame in job.prompt.frames if frame in failures), self._completion(job))
             for job in jobs

@@ -39,8 +39,8 @@ def measure_parity(
     policy: LocalPolicy, observations: Sequence[Observation], weights: Sequence[torch.Tensor], budget: int = 4096
 ) -> Parity:
     """Sample several replies to each observation, and score them both ways. `weights` must require gradients."""
-    plain, tower = _plain_twin(policy.decoder.network), policy.encoder.tower
-    policy.decoder.tower = tower if set(tower.weights) & set(weights) else None
+    plain, tower = _plain_twin(policy.lm.network), policy.frame_loader.tower
+    policy.lm.tower = tower if set(tower.weights) & set(weights) else None
     asked = [observation for observation in observations for _ in range(_EPISODES)]
     completions = _sample(policy, asked)
     examples = [completion.example for completion in completions if completion.example]
@@ -49,7 +49,7 @@ def measure_parity(
 
     mismatches, logprobs, sampler, margins = 0, [], [], []
     gradients = [torch.zeros_like(weight, dtype=torch.float32) for weight in weights]
-    banned = policy.decoder.banned_ids
+    banned = policy.lm.banned_ids
     for i, (observation, completion, example) in enumerate(zip(asked, completions, examples)):
         inputs = processor_inputs(policy.family, [chat_messages(observation)])
         mismatches += inputs["input_ids"][0].tolist() != example.prompt.ids.tolist()
@@ -70,7 +70,7 @@ def measure_parity(
             differences = np.subtract(completion.option_logprobs or [], options)
             margins += list(differences[1:] - differences[0])
 
-    size = np.max if policy.decoder.dtype == torch.float32 else np.mean
+    size = np.max if policy.lm.dtype == torch.float32 else np.mean
     errors = [float((a - b).norm() / b.norm().clamp(min=1e-12)) for a, b in zip(fast_gradients, gradients)]
     sizes = [float(size(np.abs(differences))) for differences in (logprobs, sampler, margins)]
     return Parity(mismatches, sizes[0], sizes[1], sizes[2], float(np.max(errors)))
@@ -100,8 +100,8 @@ def _packed(
 ) -> tuple[dict[int, torch.Tensor], list[torch.Tensor]]:
     logprobs, gradients = {}, [torch.zeros_like(weight, dtype=torch.float32) for weight in weights]
     packs = pack([example.inputs for example in examples], budget)
-    for each, features in policy.encoder.stream(packs, encoded=not policy.decoder.tower):
-        scored, _ = policy.decoder.logprobs(each, features, examples, _TEMPERATURE)
+    for each, features in policy.frame_loader.stream(packs, encoded=not policy.lm.tower):
+        scored, _ = policy.lm.logprobs(each, features, examples, _TEMPERATURE)
         parts = dict(zip(each.paths, scored.split([len(examples[i].reply) for i in each.paths])))
         _accumulate(gradients, torch.stack([part.sum() * signs[i] for i, part in parts.items()]).sum(), weights)
         logprobs |= {i: part.detach() for i, part in parts.items()}

@@ -18,7 +18,7 @@ from ..evaluation import trajectory_record
 from ..policy import SamplingConfig, Trajectory, roll_out
 from ..rewards import Reward, RewardConfig, eager_reward
 from ..training.faults import ServerWatch
-from ..training.models import Learner
+from ..training.models import TrainingModels
 from ..training.ranks import gather
 from ..training.resumable import ResumableTrainer
 from ..training.trainer import trainer_arguments
@@ -48,7 +48,7 @@ class GrpoTrainer(ResumableTrainer):
 
     def __init__(
         self,
-        learner: Learner,
+        models: TrainingModels,
         questions: Sequence[Question],
         config: GrpoConfig,
         rewards: RewardConfig,
@@ -57,12 +57,12 @@ class GrpoTrainer(ResumableTrainer):
         self.questions, self.rewards, self.batch = questions, rewards, Batch()
         self.steps_per_batch, self.server_watch = config.num_iterations, ServerWatch(len(questions))
         super().__init__(
-            learner,
+            models,
             config,
             videos=[question.video_path for question in questions],
             items_per_step=config.questions_per_step,
             eval_questions=eval_questions,
-            args=TrainingArguments(**trainer_arguments(config, learner)),
+            args=TrainingArguments(**trainer_arguments(config, models)),
         )
 
     def training_step(self, *_: Any, **__: Any) -> torch.Tensor:
@@ -83,11 +83,11 @@ class GrpoTrainer(ResumableTrainer):
         questions, following = ([self.questions[i] for i in self.batch_indices(n)] for n in (number, number + 1))
         sampling = SamplingConfig(temperature=self.config.temperature, constrain=False, seed=self.config.seed)
         groups: dict[str, list[Trajectory]] = defaultdict(list)
-        with self.learner.sampling() as policy:
+        with self.models.sampling() as policy:
             episodes, probe = self.config.num_generations, self.rewards.needs_probes
             for trajectory in roll_out(policy, questions, sampling, episodes=episodes, step=number, probe=probe):
                 groups[trajectory.question.id].append(trajectory)
-            policy.prepare(following)
+            policy.prefetch(following)
         return [sorted(groups[question.id], key=lambda t: t.episode) for question in questions]
 
     def score(self, groups: list[list[Trajectory]]) -> Batch:
@@ -114,7 +114,7 @@ class GrpoTrainer(ResumableTrainer):
     def rate(self, played: list[Trajectory]) -> list[tuple[Trajectory, Reward, float]]:
         """A question's episodes, less those that ended in an error, each with its reward and its advantage."""
         group = [trajectory for trajectory in played if trajectory.error is None]
-        rewards = [eager_reward(t, self.rewards, self.learner.policy.env_config.max_turns) for t in group]
+        rewards = [eager_reward(t, self.rewards, self.models.policy.env_config.max_turns) for t in group]
         return list(zip(group, rewards, group_advantages([reward.total for reward in rewards]).tolist()))
 
     def show(self, groups: list[list[Trajectory]]) -> None:
@@ -132,15 +132,15 @@ class GrpoTrainer(ResumableTrainer):
 
     def loss_sum(self, pack: Pack, features: list[torch.Tensor]) -> torch.Tensor:
         """The loss of one pack, summed over its reply tokens."""
-        batch, config, learner = self.batch, self.config, self.learner
+        batch, config, models = self.batch, self.config, self.models
         turns, lengths = list(pack.paths), [len(batch.examples[i].reply) for i in pack.paths]
         first_update = turns[0] not in batch.old_logprobs
-        if learner.reference and first_update:
+        if models.reference and first_update:
             with torch.no_grad(), self.stopwatch("reference"):
-                reference, _ = learner.reference.logprobs(pack, features, batch.examples, config.temperature)
+                reference, _ = models.reference.logprobs(pack, features, batch.examples, config.temperature)
             batch.reference_logprobs.update(zip(turns, reference.split(lengths)))
         with self.stopwatch("forward"):
-            logprobs, entropy = learner.decoder.logprobs(pack, features, batch.examples, config.temperature)
+            logprobs, entropy = models.lm.logprobs(pack, features, batch.examples, config.temperature)
 
         device = logprobs.device
         if first_update:  # It is on-policy, so the old policy needs no pass of its own.
@@ -152,7 +152,7 @@ class GrpoTrainer(ResumableTrainer):
         losses, clipped = clipped_loss(logprobs, old_logprobs, advantages, config.epsilon)
         self.tally("entropy", entropy.sum(), len(losses))
         self.tally("clip_rate", clipped.sum(), len(losses))
-        if learner.reference:
+        if models.reference:
             kl = kl_estimate(logprobs, torch.cat([batch.reference_logprobs[i] for i in turns]))
             self.tally("kl", kl.sum(), len(losses))
             losses = losses + config.beta * kl
@@ -160,7 +160,7 @@ class GrpoTrainer(ResumableTrainer):
 
     def check_servers(self, groups: list[list[Trajectory]]) -> None:
         """Name the questions on which the observer's or the judge's server failed. If most do, the run ends."""
-        config = self.learner.policy.config
+        config = self.models.policy.config
         if not (config.observer_base_url or config.judge_base_url):
             return
         own = {group[0].question.id: next((t.error for t in group if t.server_failed), None) for group in groups}

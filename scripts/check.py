@@ -48,26 +48,26 @@ def check(policy: "LocalPolicy | Any", train_vision: bool = False) -> dict[str, 
 
     from ..policy.parity import measure_parity
 
-    decoder = policy.decoder
+    lm = policy.lm
     # Gradients that reach the first layer have passed through all the others, and a few weights fit any card.
-    layers = decoder.body.layers
+    layers = lm.body.layers
     weights = [w for layer in {layers[0], layers[-1]} for w in layer.parameters() if w.ndim == 2]
     if train_vision:
-        matrices = [w for w in policy.encoder.tower.weights if w.ndim > 1]
+        matrices = [w for w in policy.frame_loader.tower.weights if w.ndim > 1]
         weights += matrices[:4] + matrices[4:][-2:]
     for weight in weights:
         weight.requires_grad_()
-    decoder.checkpointed_layers = len(layers) // 2
+    lm.checkpointed_layers = len(layers) // 2
     with tempfile.TemporaryDirectory() as folder:
         parity = asdict(
             measure_parity(policy, sample_observations(Path(folder), policy.env_config, policy.cost), weights)
         )
-    on_gpu = decoder.device.type == "cuda"
-    limits = TOLERANCES[str(decoder.dtype)]
+    on_gpu = lm.device.type == "cuda"
+    limits = TOLERANCES[str(lm.dtype)]
     return {
         "device": torch.cuda.get_device_name() if on_gpu else "cpu",
-        "dtype": str(decoder.dtype),
-        "compiled": decoder.compiled,
+        "dtype": str(lm.dtype),
+        "compiled": lm.compiled,
         "differences": parity,
         "tolerances": limits,
         "peak_memory_gb": torch.cuda.max_memory_allocated() / 2**30 if on_gpu else _peak_host_gb(),

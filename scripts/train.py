@@ -27,7 +27,7 @@ from .arguments import parse
 from .commands import labelled_questions
 
 if TYPE_CHECKING:
-    from ..training.models import Learner
+    from ..training.models import TrainingModels
     from ..training.resumable import ResumableTrainer
 
 SFT_CLASSES = [ModelConfig, SftConfig, EnvConfig]
@@ -51,8 +51,8 @@ def sft(argv: Sequence[str]) -> None:
 
     # Dialogues hold the observer's reports, so only evaluation needs it at hand.
     shown = list(dict.fromkeys(held_out if held_out or env.observer else questions))[:_SHOWN]
-    learner = _learner(model, env, config, with_reference=False, plays=bool(shown))
-    _fit(SftTrainer(learner, dialogues, config, held_out), run, shown)
+    models = _models(model, env, config, with_reference=False, plays=bool(shown))
+    _fit(SftTrainer(models, dialogues, config, held_out), run, shown)
 
 
 def grpo(argv: Sequence[str]) -> None:
@@ -65,8 +65,8 @@ def grpo(argv: Sequence[str]) -> None:
 
     from ..rl.trainer import GrpoTrainer
 
-    learner = _learner(model, env, config, with_reference=config.beta > 0, plays=True)
-    _fit(GrpoTrainer(learner, questions, config, rewards, held_out), run)
+    models = _models(model, env, config, with_reference=config.beta > 0, plays=True)
+    _fit(GrpoTrainer(models, questions, config, rewards, held_out), run)
 
 
 def require_earnable(questions: Sequence[Question], model: ModelConfig, rewards: RewardConfig, env: EnvConfig) -> None:
@@ -119,19 +119,19 @@ def _eval_questions(config: TrainConfig, data: DataConfig, env: EnvConfig) -> li
     return questions
 
 
-def _learner(
+def _models(
     model: ModelConfig, env: EnvConfig, config: TrainConfig, *, with_reference: bool, plays: bool
-) -> "Learner":
+) -> "TrainingModels":
     from transformers import set_seed
 
     from ..engine.loading import load_model
-    from ..training.models import Learner
+    from ..training.models import TrainingModels
 
     set_seed(config.seed)  # A LoRA starts from the same values on every rank.
     if Path(model.model).exists():  # A LoRA must find its base from any working directory.
         model = replace(model, model=str(Path(model.model).resolve()))
     with memory_advice("loading the model", "its size, or set beta to 0, which keeps no reference"):
-        learner = Learner(*load_model(model), model, env, config, with_reference=with_reference)
+        models = TrainingModels(*load_model(model), model, env, config, with_reference=with_reference)
         # Loaded now, so that a wrong name fails before any step.
-        _ = plays and (learner.policy.observer, learner.policy.judge)
-    return learner
+        _ = plays and (models.policy.observer, models.policy.judge)
+    return models

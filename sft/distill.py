@@ -13,7 +13,7 @@ from ..env import EnvConfig, Question
 from ..env.protocol import with_answer
 from ..errors import InputError
 from ..policy import ModelConfig, Policy, SamplingConfig, Trajectory, load_policy
-from ..policy.episode import Episode, announced, play
+from ..policy.episode import Episode, play, with_prefetch
 from ..process import rank_and_ranks
 from ..storage.agent import FILE_NAME, save_agent
 from ..storage.identity import SPEED_SETTINGS, fingerprints, settings_of
@@ -81,7 +81,7 @@ class _Teacher:
         self._records: dict[str, Record] = {}
 
     def teach(self, questions: Sequence[Question], journal: Journal) -> None:
-        episodes = (self.replies.around(self._tries(question)) for question in announced(self.policy, questions))
+        episodes = (self.replies.around(self._tries(question)) for question in with_prefetch(self.policy, questions))
         right, quiet = 0, rank_and_ranks()[0] > 0
         tokens: Counter[str] = Counter()
         with tqdm(self.policy.run(episodes), total=len(questions), unit="question", disable=quiet) as progress:

@@ -10,7 +10,7 @@ from datasets import Dataset
 from ..engine.packing import Pack
 from ..engine.renderer import Example
 from ..env import Question, VideoError
-from ..training.models import Learner
+from ..training.models import TrainingModels
 from ..training.resumable import ResumableTrainer
 from ..training.trainer import trainer_arguments
 from .config import SftConfig
@@ -22,18 +22,18 @@ class SftTrainer(ResumableTrainer, trl.SFTTrainer):  # pyright: ignore[reportInc
 
     def __init__(
         self,
-        learner: Learner,
+        models: TrainingModels,
         dialogues: Sequence[Dialogue],
         config: SftConfig,
         eval_questions: Sequence[Question] = (),
     ) -> None:
         # An unreadable video keeps its place, so that the order of the data does not depend on it.
-        self.replays = list(learner.policy.encoder.pool.map(lambda each: _replay(each, learner), dialogues))
+        self.replays = list(models.policy.frame_loader.pool.map(lambda each: _replay(each, models), dialogues))
         args = trl.SFTConfig(
-            **trainer_arguments(config, learner), max_length=None, dataset_kwargs={"skip_prepare_dataset": True}
+            **trainer_arguments(config, models), max_length=None, dataset_kwargs={"skip_prepare_dataset": True}
         )
         super().__init__(
-            learner,
+            models,
             config,
             videos=[dialogue.question.video_path for dialogue in dialogues],
             items_per_step=config.dialogues_per_step,
@@ -44,17 +44,17 @@ class SftTrainer(ResumableTrainer, trl.SFTTrainer):  # pyright: ignore[reportInc
         )
 
     def training_step(self, *_: Any, **__: Any) -> torch.Tensor:
-        step, encoder = self.state.global_step, self.learner.policy.encoder
+        step, frame_loader = self.state.global_step, self.models.policy.frame_loader
         chosen = [{i: self.replays[i] for i in self.batch_indices(n)} for n in (step, step + 1)]
         self.unreadable |= {self.videos[i]: str(r) for i, r in chosen[0].items() if isinstance(r, VideoError)}
         batch, following = ([each for each in part.values() if isinstance(each, Replay)] for part in chosen)
         for replays in (batch, following):
-            encoder.prefetch(frame for each in replays for seen, _ in each.lessons for frame in seen.frames)
+            frame_loader.prefetch(frame for each in replays for seen, _ in each.lessons for frame in seen.frames)
         examples = [example for each in batch for example in self.examples(each)]
 
         def loss_sum(pack: Pack, features: list[torch.Tensor]) -> torch.Tensor:
             with self.stopwatch("forward"):
-                logprobs, entropy = self.learner.decoder.logprobs(pack, features, examples)
+                logprobs, entropy = self.models.lm.logprobs(pack, features, examples)
             self.tally("entropy", entropy.sum(), len(entropy))
             return -logprobs.sum()
 
@@ -62,7 +62,7 @@ class SftTrainer(ResumableTrainer, trl.SFTTrainer):  # pyright: ignore[reportInc
 
     def examples(self, played: Replay) -> list[Example]:
         """Loss falls on the replies alone, and with `probe_loss` on the answer after each prompt."""
-        renderer = self.learner.policy.renderer
+        renderer = self.models.policy.renderer
         prompts = [renderer.prompt(observation) for observation, _ in played.lessons]
         examples = [Example(prompt, renderer.reply(reply)) for prompt, (_, reply) in zip(prompts, played.lessons)]
         if self.config.probe_loss:
@@ -75,8 +75,8 @@ class SftTrainer(ResumableTrainer, trl.SFTTrainer):  # pyright: ignore[reportInc
         """TRL would report the run to the Hub."""
 
 
-def _replay(dialogue: Dialogue, learner: Learner) -> Replay | VideoError:
+def _replay(dialogue: Dialogue, models: TrainingModels) -> Replay | VideoError:
     try:
-        return replay(dialogue, learner.policy.env_config, learner.policy.cost)
+        return replay(dialogue, models.policy.env_config, models.policy.cost)
     except VideoError as error:
         return error

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ..engine.device import free_bytes
-from ..engine.language_model import Decoder
+from ..engine.language_model import PackedLM
 from .config import TrainConfig
 
 _MOST_TOKENS = 16384
@@ -14,44 +14,44 @@ _CPU_BYTES = 2**32
 
 
 @dataclass(frozen=True)
-class Budget:
+class MicroBatchBudget:
     tokens: int
     checkpointed_layers: int
     tower_tokens: int
     """Those of the frames whose activations a trained vision tower holds at once."""
 
 
-def choose_budget(decoder: Decoder, config: TrainConfig, longest: int, free: int) -> Budget:
+def choose_budget(lm: PackedLM, config: TrainConfig, longest: int, free: int) -> MicroBatchBudget:
     """The largest pass that fits in `free` bytes, with as few layers recomputed as the longest sequence allows."""
-    layers = len(decoder.body.layers)
-    free -= _fixed_bytes(decoder)
-    frame_bytes, tower_bytes = decoder.tower.bytes_per_token if decoder.tower else (0, 1)
+    layers = len(lm.body.layers)
+    free -= _fixed_bytes(lm)
+    frame_bytes, tower_bytes = lm.tower.bytes_per_token if lm.tower else (0, 1)
     # A frame's features are copied into the pack, and both have gradients.
-    fitting = [int(free // (_bytes_per_token(decoder, count) + 4 * frame_bytes)) for count in range(layers + 1)]
-    wanted = max(longest, config.micro_batch_tokens or (_FEWEST_TOKENS if decoder.device.type == "cuda" else 0))
+    fitting = [int(free // (_bytes_per_token(lm, count) + 4 * frame_bytes)) for count in range(layers + 1)]
+    wanted = max(longest, config.micro_batch_tokens or (_FEWEST_TOKENS if lm.device.type == "cuda" else 0))
     if config.gradient_checkpointing is None:
         count = next((count for count, tokens in enumerate(fitting) if tokens >= wanted), layers)
     else:
         count = layers * config.gradient_checkpointing
     tokens = config.micro_batch_tokens or max(1, min(fitting[count], _MOST_TOKENS))
     # The tower runs again once the decoder's backward pass has freed its activations, so the two take turns.
-    return Budget(tokens, count, int((free - 4 * frame_bytes * max(tokens, longest)) // tower_bytes))
+    return MicroBatchBudget(tokens, count, int((free - 4 * frame_bytes * max(tokens, longest)) // tower_bytes))
 
 
-def available_bytes(decoder: Decoder, limit_gb: float | None) -> int:
-    return free_bytes(decoder.device, limit_gb) if decoder.device.type == "cuda" else _CPU_BYTES
+def available_bytes(lm: PackedLM, limit_gb: float | None) -> int:
+    return free_bytes(lm.device, limit_gb) if lm.device.type == "cuda" else _CPU_BYTES
 
 
-def _bytes_per_token(decoder: Decoder, checkpointed: int) -> float:
+def _bytes_per_token(lm: PackedLM, checkpointed: int) -> float:
     """Activations kept for the backward pass, and the working space of the layer that is running."""
-    hidden, inner = decoder.config.hidden_size, decoder.config.intermediate_size
-    layer = 5.5 * hidden + 2 * inner if decoder.compiled else 14 * hidden + 4 * inner
-    kept = len(decoder.body.layers) - checkpointed
-    return decoder.dtype.itemsize * (kept * layer + checkpointed * hidden + 3 * layer)
+    hidden, inner = lm.config.hidden_size, lm.config.intermediate_size
+    layer = 5.5 * hidden + 2 * inner if lm.compiled else 14 * hidden + 4 * inner
+    kept = len(lm.body.layers) - checkpointed
+    return lm.dtype.itemsize * (kept * layer + checkpointed * hidden + 3 * layer)
 
 
-def _fixed_bytes(decoder: Decoder) -> int:
+def _fixed_bytes(lm: PackedLM) -> int:
     """The head's chunks of logits and, if it is trained, its gradient in fp32 and twice in bf16; a tower's gradient."""
-    head, tower = decoder.head, decoder.tower.weights if decoder.tower else []
+    head, tower = lm.head, lm.tower.weights if lm.tower else []
     gradients = sum(weight.nbytes for weight in tower if weight.requires_grad)
     return 2**29 + 8 * head.in_features * head.out_features * head.weight.requires_grad + gradients

@@ -9,24 +9,24 @@ from safetensors.torch import save_file
 from ..errors import InputError
 from ..storage.agent import save_agent
 from ..storage.records import read_record
-from .master_weights import STATE_KEYS, Masters
-from .models import Learner
-from .ranks import on_first_rank, rank, rank_count, together
+from .master_weights import STATE_KEYS, MasterWeights
+from .models import TrainingModels
+from .ranks import on_first_rank, rank, rank_count, run_on_all_ranks
 from .run import MANIFEST, STATE, flush
 
 
-def save_model(learner: Learner, folder: Path) -> None:
-    state = learner.state_dict()
+def save_model(models: TrainingModels, folder: Path) -> None:
+    state = models.state_dict()
 
     def write() -> None:
-        learner.model.save_pretrained(str(folder), state_dict=state)
-        learner.processor.save_pretrained(folder)
-        save_agent(learner.policy.env_config, folder)
+        models.model.save_pretrained(str(folder), state_dict=state)
+        models.processor.save_pretrained(folder)
+        save_agent(models.policy.env_config, folder)
 
     on_first_rank(write)
 
 
-def save_masters(masters: Masters, folder: Path) -> None:
+def save_masters(masters: MasterWeights, folder: Path) -> None:
     """One file for each weight, with the ranks taking turns: they write at once, and hold one weight at a time."""
     names, own = list(masters.weights), {}
 
@@ -42,10 +42,10 @@ def save_masters(masters: Masters, folder: Path) -> None:
         if index % rank_count() == rank():
             own[_file(folder, name)] = {key: tensor.to("cpu", copy=True) for key, tensor in state.items()}
         if (index + 1) % rank_count() == 0 or name == names[-1]:
-            together(write)
+            run_on_all_ranks(write)
 
 
-def load_masters(masters: Masters, folder: Path) -> None:
+def load_masters(masters: MasterWeights, folder: Path) -> None:
     if {_file(folder, name) for name in masters.weights} != set((folder / STATE).glob("*.safetensors")):
         raise InputError(f"{folder} trained other weights; use its use_peft, lora_target_modules and train_vision")
 

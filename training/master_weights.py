@@ -18,7 +18,7 @@ from .ranks import rank_count
 STATE_KEYS = ("master", "exp_avg", "exp_avg_sq")
 
 
-class Masters(ABC):
+class MasterWeights(ABC):
     """The masters of the `weights` that `optimizer` trains, with Adam's state. Every rank calls every method."""
 
     lockstep = False
@@ -75,7 +75,7 @@ class Masters(ABC):
     def _step(self) -> float: ...
 
 
-class ReplicatedMasters(Masters):
+class ReplicatedMasterWeights(MasterWeights):
     """Every rank holds all of them. An fp32 weight is its own master."""
 
     def __init__(

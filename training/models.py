@@ -21,7 +21,7 @@ from .config import TrainConfig
 from .ranks import rank
 
 
-class Learner:
+class TrainingModels:
     def __init__(
         self,
         model: Any,
@@ -54,8 +54,8 @@ class Learner:
         for name in adapted:
             twin.set_submodule(name, twin.get_submodule(name).get_base_layer())
         self.policy = LocalPolicy(twin, processor, model_config, env_config)
-        self.decoder = self.policy.decoder.on(self.network, config.train_vision)
-        self.reference = self.policy.decoder.on(reference, config.train_vision) if reference else None
+        self.lm = self.policy.lm.on(self.network, config.train_vision)
+        self.reference = self.policy.lm.on(reference, config.train_vision) if reference else None
         self._changing = [
             (weight, module, key)
             for name, module in self.network.named_modules()
@@ -80,8 +80,8 @@ class Learner:
             yield self.policy
         finally:
             self.policy.release()
-            if self.decoder.tower:  # The next update changes it.
-                self.policy.encoder.clear()
+            if self.lm.tower:  # The next update changes it.
+                self.policy.frame_loader.clear()
             self._drop_weights()
 
     def state_dict(self) -> dict[str, torch.Tensor]:

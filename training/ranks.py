@@ -52,10 +52,10 @@ def gather(value: T) -> list[T]:
 
 def on_first_rank(action: Callable[[], T]) -> T:
     """Run `action` once, and give its result to every rank."""
-    return together(lambda: action() if rank() == 0 else None)[0]  # pyright: ignore[reportReturnType]
+    return run_on_all_ranks(lambda: action() if rank() == 0 else None)[0]  # pyright: ignore[reportReturnType]
 
 
-def together(action: Callable[[], T]) -> list[T]:
+def run_on_all_ranks(action: Callable[[], T]) -> list[T]:
     """Every rank's result. If `action` fails on one rank it fails on all, so that none is left waiting."""
     try:
         result = action()

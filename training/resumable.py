@@ -48,7 +48,7 @@ class ResumableTrainer(PackedTrainer):
         self.add_callback(preemption := Preemption(self.steps_per_batch))
         try:
             with disk_advice(run.folder):
-                checkpoint = on_first_rank(lambda: run.claim(self.learner.fingerprint, rank_count()))
+                checkpoint = on_first_rank(lambda: run.claim(self.models.fingerprint, rank_count()))
                 if checkpoint is None or not self._is_last(checkpoint):
                     with catching_sigterm(preemption.received):
                         self._train_from(checkpoint)
@@ -92,9 +92,9 @@ class ResumableTrainer(PackedTrainer):
         run, step = self.run, self.state.global_step
         facts = {"updates": self.masters.updates, "skipped_videos": sorted(self.watch.failed)}
         # An embedding's last bit depends on the batch that it was encoded in, and a resumed run has no cache.
-        self.learner.policy.encoder.clear()
+        self.models.policy.frame_loader.clear()
         try:
-            save_model(self.learner, run.draft)
+            save_model(self.models, run.draft)
             save_masters(self.masters, run.draft)
             on_first_rank(lambda: self.state.save_to_json(str(run.draft / TRAINER_STATE)))
             on_first_rank(lambda: run.commit(step, facts, self.config.save_total_limit))

@@ -25,26 +25,26 @@ from ..storage.records import Record
 from .budget import available_bytes, choose_budget
 from .config import TrainConfig
 from .faults import VideoWatch
-from .master_weights import Masters, ReplicatedMasters
-from .models import Learner
+from .master_weights import MasterWeights, ReplicatedMasterWeights
+from .models import TrainingModels
 from .progress import Progress
 from .ranks import gather, rank, rank_count, zero_settings
 from .tracking import log_episodes
-from .zero import ZeroMasters
+from .zero import ZeroMasterWeights
 
 LossSum = Callable[[Pack, list[torch.Tensor]], torch.Tensor]
-"""The loss of a pack, given its frames as `Decoder.logprobs` takes them, summed over its reply tokens."""
+"""The loss of a pack, given its frames as `PackedLM.logprobs` takes them, summed over its reply tokens."""
 
 _PATIENCE_S = 4 * 3600
 """How long a rank waits for the others, which may be compiling, evaluating or writing."""
 
 
-def trainer_arguments(config: TrainConfig, learner: Learner) -> dict[str, Any]:
+def trainer_arguments(config: TrainConfig, models: TrainingModels) -> dict[str, Any]:
     """Our settings as `TrainingArguments` takes them. Precision, sharding and recomputation are ours to handle."""
     if zero_settings():
-        os.environ.setdefault("DS_ACCELERATOR", learner.decoder.device.type)
+        os.environ.setdefault("DS_ACCELERATOR", models.lm.device.type)
     known = {field.name for field in fields(TrainingArguments)} - {"gradient_checkpointing"}
-    on_cpu = learner.decoder.device.type == "cpu"
+    on_cpu = models.lm.device.type == "cpu"
     return {key: value for key, value in asdict(config).items() if key in known} | {
         "report_to": list(config.report_to),
         "use_cpu": on_cpu,
@@ -62,12 +62,12 @@ def trainer_arguments(config: TrainConfig, learner: Learner) -> dict[str, Any]:
 class PackedTrainer(Trainer):
     """Subclasses write `training_step`. Which items a step takes depends on the seed and the step alone."""
 
-    masters: Masters
+    masters: MasterWeights
     steps_per_batch = 1
 
     def __init__(
         self,
-        learner: Learner,
+        models: TrainingModels,
         config: TrainConfig,
         *,
         videos: Sequence[str],
@@ -76,17 +76,17 @@ class PackedTrainer(Trainer):
         **arguments: Any,
     ) -> None:
         """`videos` has the path of each item's video."""
-        self.learner, self.config, self.eval_questions = learner, config, eval_questions
+        self.models, self.config, self.eval_questions = models, config, eval_questions
         self.items, self.items_per_step = len(videos), min(len(videos), items_per_step)
         self.videos, self.watch = videos, VideoWatch(len(set(videos)))
         self.unreadable: dict[str, str] = {}
         """This rank's videos that failed in this step, with their errors."""
-        self.stopwatch = learner.policy.stopwatch
+        self.stopwatch = models.policy.stopwatch
         self.wandb: Any = None
         self._tallies: dict[str, list[Any]] = defaultdict(lambda: [0.0, 0.0])
         # One process uses one GPU. Seeing several, `Trainer` would plan for `DataParallel`, which TRL refuses.
         arguments["args"]._n_gpu = min(arguments["args"].n_gpu, 1)
-        super().__init__(model=learner.model, processing_class=learner.processor, **arguments)
+        super().__init__(model=models.model, processing_class=models.processor, **arguments)
         if self.args.world_size != (launched := int(os.environ.get("WORLD_SIZE", 1))):
             raise InputError(f"{launched} ranks were launched, but they did not join; use `accelerate launch`")
         self.remove_callback(PrinterCallback)
@@ -108,17 +108,17 @@ class PackedTrainer(Trainer):
         return chosen[rank() :: rank_count()].tolist()
 
     def make_packs(self, examples: Sequence[Example]) -> list[Pack]:
-        decoder, sequences = self.learner.decoder, [example.inputs for example in examples]
-        free = available_bytes(decoder, self.learner.policy.config.gpu_memory_gb)
-        if decoder.device.type == "cuda":
-            encoder = self.learner.policy.encoder
-            free -= encoder.max_bytes - encoder.bytes + self.masters.transient_bytes
-        budget = choose_budget(decoder, self.config, max(map(len, sequences), default=0), free)
-        decoder.checkpointed_layers = budget.checkpointed_layers
-        if decoder.tower:
-            decoder.tower.tokens_per_pass = budget.tower_tokens
+        lm, sequences = self.models.lm, [example.inputs for example in examples]
+        free = available_bytes(lm, self.models.policy.config.gpu_memory_gb)
+        if lm.device.type == "cuda":
+            frame_loader = self.models.policy.frame_loader
+            free -= frame_loader.max_bytes - frame_loader.bytes + self.masters.transient_bytes
+        budget = choose_budget(lm, self.config, max(map(len, sequences), default=0), free)
+        lm.checkpointed_layers = budget.checkpointed_layers
+        if lm.tower:
+            lm.tower.tokens_per_pass = budget.tower_tokens
         if self.masters.lockstep:  # A recomputed layer gathers its weights again, which all ranks must do.
-            decoder.checkpointed_layers = max(gather(budget.checkpointed_layers))
+            lm.checkpointed_layers = max(gather(budget.checkpointed_layers))
         packs = pack(sequences, budget.tokens)
         self.tally("micro_batches", len(packs))
         return packs
@@ -141,9 +141,9 @@ class PackedTrainer(Trainer):
 
     def _readable(self, packs: Sequence[Pack], examples: Sequence[Example]) -> Iterator[tuple[Pack, list[Any]]]:
         """Each pack with its frames, less the turns that show a frame which cannot be decoded."""
-        encoder = self.learner.policy.encoder
-        for each, features in encoder.stream(packs, encoded=not self.learner.decoder.tower):
-            failures, encoder.failures = encoder.failures, {}
+        frame_loader = self.models.policy.frame_loader
+        for each, features in frame_loader.stream(packs, encoded=not self.models.lm.tower):
+            failures, frame_loader.failures = frame_loader.failures, {}
             self.unreadable |= {frame.path: str(error) for frame, error in failures.items()}
             for index in list(each.paths) if failures else []:
                 if any(frame in failures for *_, frame in examples[index].prompt.frames):
@@ -176,7 +176,7 @@ class PackedTrainer(Trainer):
 
     def play(self, questions: Sequence[Question]) -> list[Record]:
         """Greedy and unconstrained episodes. The ranks share the work, and each gets all the records."""
-        with self.learner.sampling() as policy:
+        with self.models.sampling() as policy:
             played = roll_out(policy, questions[rank() :: rank_count()], SamplingConfig(constrain=False))
             records = [trajectory_record(trajectory) for trajectory in played]
         return sorted((record for part in gather(records) for record in part), key=lambda r: r["question"]["id"])
@@ -211,11 +211,11 @@ class PackedTrainer(Trainer):
 
     def create_optimizer(self, model: Any = None) -> torch.optim.Optimizer:
         """The masters take the real optimizer. `Trainer` gets one that only carries the learning rate."""
-        weights = {name: weight for name, weight in self.learner.network.named_parameters() if weight.requires_grad}
+        weights = {name: weight for name, weight in self.models.network.named_parameters() if weight.requires_grad}
         parts = weights, super().create_optimizer(model), self.config.max_grad_norm
         with memory_advice("making the optimizer", "the number of trained weights (each takes 18 bytes)"):
             zero = zero_settings()
-            self.masters = ZeroMasters(*parts, self.learner.decoder, zero) if zero else ReplicatedMasters(*parts)
+            self.masters = ZeroMasterWeights(*parts, self.models.lm, zero) if zero else ReplicatedMasterWeights(*parts)
             self.masters.settle(0)
         self.optimizer = torch.optim.SGD([torch.zeros(())], self.config.learning_rate)
         return self.optimizer

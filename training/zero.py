@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..engine.language_model import Decoder
+from ..engine.language_model import PackedLM
 from ..engine.packing import pack
 from ..engine.renderer import Example, Tokens
 from ..errors import InputError
-from .master_weights import Masters
+from .master_weights import MasterWeights
 from .ranks import rank, rank_count
 
 _BUCKET = 2 * 10**8
@@ -23,18 +23,18 @@ _LIVE = 10**9
 class _Trained(torch.nn.Module):
     """What DeepSpeed is given. A frozen tower is left out, so it stays whole and runs without the other ranks."""
 
-    def __init__(self, decoder: Decoder) -> None:
+    def __init__(self, lm: PackedLM) -> None:
         super().__init__()
-        self.body = decoder.body
+        self.body = lm.body
         # The loss reads the head's weight without calling the head. As ours, ZeRO-3 gathers it for the whole pass.
-        self.head_weight = decoder.head.weight
-        self.tower_weights = torch.nn.ParameterList(decoder.tower.weights if decoder.tower else [])
+        self.head_weight = lm.head.weight
+        self.tower_weights = torch.nn.ParameterList(lm.tower.weights if lm.tower else [])
 
     def forward(self, compute: Callable[[], torch.Tensor]) -> torch.Tensor:
         return compute()
 
 
-class ZeroMasters(Masters):
+class ZeroMasterWeights(MasterWeights):
     lockstep = True
 
     def __init__(
@@ -42,31 +42,31 @@ class ZeroMasters(Masters):
         weights: dict[str, torch.nn.Parameter],
         optimizer: torch.optim.Optimizer,
         max_norm: float,
-        decoder: Decoder,
+        lm: PackedLM,
         zero: dict[str, Any],
     ) -> None:
         super().__init__(weights, optimizer)
         import deepspeed
 
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # On a CPU, gloo needs no compiler.
-        self.decoder, self.fragments, self.shards_weights = decoder, deepspeed.utils, zero["stage"] == 3
-        if decoder.tower and self.shards_weights:  # It would gather the weights in step, and ranks differ in frames.
+        self.lm, self.fragments, self.shards_weights = lm, deepspeed.utils, zero["stage"] == 3
+        if lm.tower and self.shards_weights:  # It would gather the weights in step, and ranks differ in frames.
             raise InputError("train_vision does not work under ZeRO-3; launch with zero2.yaml or zero2_offload.yaml")
-        module, trained = _Trained(decoder), sum(weight.numel() for weight in weights.values())
+        module, trained = _Trained(lm), sum(weight.numel() for weight in weights.values())
         inside = set(module.parameters())
         if outside := [name for name, weight in weights.items() if weight not in inside]:
             raise InputError(f"DeepSpeed trains only the language model, and {outside[0]} is outside it")
         zero = {"reduce_bucket_size": min(_BUCKET, trained), "stage3_max_live_parameters": _LIVE} | zero
-        largest, itemsize = decoder.head.weight.numel(), decoder.dtype.itemsize
+        largest, itemsize = lm.head.weight.numel(), lm.dtype.itemsize
         self.transient_bytes = itemsize * 3 * max(zero["reduce_bucket_size"], min(largest, trained))
         if self.shards_weights:
             self.transient_bytes += itemsize * (zero["stage3_max_live_parameters"] + 2 * largest)
-            decoder.compiled = False  # ZeRO-3 gathers in the modules' hooks, which cannot run inside one graph.
+            lm.compiled = False  # ZeRO-3 gathers in the modules' hooks, which cannot run inside one graph.
         else:
             self.transient_bytes += 4 * trained // rank_count()  # ZeRO-2 frees its gradients after each step.
         config = {
             "zero_optimization": zero,
-            "bf16": {"enabled": decoder.dtype == torch.bfloat16, "check_grad_overflow": True},
+            "bf16": {"enabled": lm.dtype == torch.bfloat16, "check_grad_overflow": True},
             "data_types": {"grad_accum_dtype": "fp32"},
             "gradient_clipping": max_norm,
             "train_micro_batch_size_per_gpu": 1,
@@ -84,16 +84,16 @@ class ZeroMasters(Masters):
     def idle(self) -> None:
         """A loss of zero, which reaches the weights in the order in which a real one does."""
         ids = np.zeros(16, np.int64)
-        positions = np.tile(np.arange(len(ids)), (self.decoder.family.position_axes, 1))
+        positions = np.tile(np.arange(len(ids)), (self.lm.family.position_axes, 1))
         example = Example(Tokens(ids, positions, ()), ids.tolist())
         [filler] = pack([example.inputs], 1)
-        self.backward(self.forward(lambda: 0 * self.decoder.logprobs(filler, [], [example])[0].sum()))
+        self.backward(self.forward(lambda: 0 * self.lm.logprobs(filler, [], [example])[0].sum()))
 
     def settle(self, updates: int) -> None:
         # DeepSpeed cannot step without gradients. Compiled, so small a pass would tune the kernels for its size.
-        compiled, self.decoder.compiled = self.decoder.compiled, False
+        compiled, self.lm.compiled = self.lm.compiled, False
         self.idle()
-        self.decoder.compiled = compiled
+        self.lm.compiled = compiled
         super().settle(updates)
         if not self.shards_weights:  # By itself it finds the moments of the first group of weights only.
             self.engine.optimizer._relink_hp_params_optimizer_state()

@@ -23,7 +23,7 @@ from av.video.reformatter import VideoReformatter
 from ..process import usable_cores
 from .seeking import UNORDERED_FORMATS, DamagedStream, Demuxer, Track, open_file, read_pictures
 
-Decoder = Literal["pyav", "decord"]
+VideoDecoder = Literal["pyav", "decord"]
 
 _SLACK_S = 0.00075
 """Containers round times to the millisecond, and frame `i` must still be the one at `i / fps`."""
@@ -53,7 +53,9 @@ class Video:
         VideoError: The file is missing, empty, truncated or has no picture.
     """
 
-    def __init__(self, path: str | os.PathLike[str], decoder: Decoder = "pyav", *, threads: int | None = None) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], decoder: VideoDecoder = "pyav", *, threads: int | None = None
+    ) -> None:
         if decoder not in ("pyav", "decord"):
             raise ValueError(f"decoder must be 'pyav' or 'decord', got {decoder!r}")
         if threads is not None and threads < 1:
@@ -275,11 +277,11 @@ def _render(frame: av.VideoFrame, size: tuple[int, int]) -> np.ndarray:
     return np.ascontiguousarray(image)
 
 
-def open_video(path: str, decoder: Decoder) -> Video:
+def open_video(path: str, decoder: VideoDecoder) -> Video:
     """Open a video once for all the episodes that watch it, and again if the file changes."""
     return _open_version(path, decoder, os.stat(path).st_mtime_ns if os.path.exists(path) else None)
 
 
 @lru_cache(maxsize=4096)
-def _open_version(path: str, decoder: Decoder, modified: int | None) -> Video:
+def _open_version(path: str, decoder: VideoDecoder, modified: int | None) -> Video:
     return Video(path, decoder)

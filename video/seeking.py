@@ -182,7 +182,7 @@ class _Planner:
         while later <= _MAX_REORDER and (packet := next(self._packets, None)) is not None:
             held.append(packet)
             later += _pts(packet) > target
-            # A change of codec settings is announced once, so only a decoder that sees every packet learns of it.
+            # A change of codec settings is with_prefetch once, so only a decoder that sees every packet learns of it.
             self._plain |= packet.is_keyframe and packet.has_sidedata("new_extradata")
         shown = [(_pts(packet), i) for i, packet in enumerate(held) if _pts(packet) <= target and not packet.is_discard]
         if not shown:

@@ -7,20 +7,20 @@ import torch
 
 from ..attention import plan_lookup
 from ..device import upload, varying
-from ..language_model import Decoder
+from ..language_model import PackedLM
 
 
-class Stepper:
+class DecodeStep:
     """Owns the cache and the buffers that graphs read. Graphs hold addresses, so they live no longer than these do.
 
     Sequences are rows of a table of cache slots. A last, spare row pads the batch up to a bucket.
     """
 
-    def __init__(self, decoder: Decoder, graphs: "Graphs | None", *, slots: int, rows: int, width: int) -> None:
-        self.decoder, self.graphs, self.capacity = decoder, graphs, (slots, rows, width)
+    def __init__(self, lm: PackedLM, graphs: "Graphs | None", *, slots: int, rows: int, width: int) -> None:
+        self.lm, self.graphs, self.capacity = lm, graphs, (slots, rows, width)
         self.spare_row = rows
-        self.cache = decoder.new_cache(slots + 1)
-        zeros = lambda *shape: torch.zeros(shape, dtype=torch.long, device=decoder.device)  # noqa: E731
+        self.cache = lm.new_cache(slots + 1)
+        zeros = lambda *shape: torch.zeros(shape, dtype=torch.long, device=lm.device)  # noqa: E731
         self.table = varying(zeros(rows + 1, width).int(), 0, 1)
         self.prompts = zeros(2, rows + 1)  # each prompt's length, and the position after it
         self.tokens, self.rows = zeros(self.bucket(rows)), zeros(self.bucket(rows))
@@ -30,7 +30,7 @@ class Stepper:
     def bucket(self, rows: int) -> int:
         """The batch that runs for this many rows. On a GPU a step costs about the same up to 64 of them."""
         if self.graphs is None:
-            return max(rows, 2) if self.decoder.compiled else rows  # The compiler treats a size of 1 apart.
+            return max(rows, 2) if self.lm.compiled else rows  # The compiler treats a size of 1 apart.
         return 4 if rows <= 4 else 16 if rows <= 16 else -(-rows // 32) * 32
 
     def start(self, paths: Sequence[np.ndarray], positions: Sequence[int], first_free: int, room: int) -> None:
@@ -64,10 +64,10 @@ class Stepper:
     def _forward(self) -> torch.Tensor:
         rows = self.rows[: self._batch].clone()
         before, positions = self.prompts[:, rows] + self.step * (rows != self.spare_row)
-        attend = plan_lookup(self.table, rows, before + 1, self.decoder.head_dim)
-        x = self.decoder.body.embed_tokens(self.tokens[: self._batch])
-        positions = positions.expand(self.decoder.family.position_axes, -1)
-        return self.decoder.logits(self.decoder.run(x, positions, attend, self.cache, self.table[rows, before].long()))
+        attend = plan_lookup(self.table, rows, before + 1, self.lm.head_dim)
+        x = self.lm.body.embed_tokens(self.tokens[: self._batch])
+        positions = positions.expand(self.lm.family.position_axes, -1)
+        return self.lm.logits(self.lm.run(x, positions, attend, self.cache, self.table[rows, before].long()))
 
 
 class Graphs:

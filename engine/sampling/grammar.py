@@ -11,7 +11,7 @@ import numpy as np
 from ..renderer import Renderer
 
 
-class Constraints:
+class GrammarMasks:
     def __init__(self, renderer: Renderer, vocabulary: int) -> None:
         self.renderer, self.vocabulary = renderer, vocabulary
         self._matchers: dict[int, llguidance.LLMatcher] = {}

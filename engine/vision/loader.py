@@ -14,7 +14,7 @@ from ...process import usable_cores
 from ...video.frame import read_frames
 from ..device import Stopwatch
 from ..packing import Pack
-from .tower import Tower
+from .tower import VisionTower
 
 _FRAMES_PER_READ = 3
 _PACKS_AHEAD = 4
@@ -22,10 +22,10 @@ _ENTRY_BYTES = 1024
 """What an entry costs beside its tensor."""
 
 
-class FrameEncoder:
+class FrameLoader:
     """Whoever changes the tower's weights must `clear` the cache."""
 
-    def __init__(self, tower: Tower, stopwatch: Stopwatch) -> None:
+    def __init__(self, tower: VisionTower, stopwatch: Stopwatch) -> None:
         self.tower, self.stopwatch = tower, stopwatch
         hidden = tower.network.config.get_text_config().hidden_size
         self.max_bytes = hidden * 2**19  # The embeddings of 1,024 frames of 256 tokens in bf16.

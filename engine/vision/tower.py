@@ -12,7 +12,7 @@ from ...env import Frame
 from ..models.families import Family, Grid
 
 
-class Tower:
+class VisionTower:
     def __init__(self, network: Any, family: Family, compiled: bool) -> None:
         self.network, self.family, self.compiled = network, family, compiled
         self.weights = family.tower_weights(network)

@@ -15,7 +15,7 @@ from PIL import Image
 from ...env import Frame, Video, VideoError
 from ...storage.records import Record
 from ...video.frame import read_frames
-from ...video.reader import Decoder
+from ...video.reader import VideoDecoder
 
 MAX_THUMBNAILS = 2000
 _PER_TURN = 12
@@ -26,7 +26,7 @@ Thumbnail = tuple[int, str]
 
 
 def thumbnails(
-    records: Sequence[Record], decoder: Decoder, seconds: float, limit: int
+    records: Sequence[Record], decoder: VideoDecoder, seconds: float, limit: int
 ) -> list[list[list[Thumbnail]] | None]:
     """For each record, each turn's thumbnails; None for those that came too late in `records`, or lack their video."""
     totals = itertools.accumulate(sum(len(_spread(turn)) for turn in record["turns"]) for record in records)
@@ -42,7 +42,7 @@ def _spread(turn: Record) -> list[int]:
     return np.linspace(0, count - 1, min(count, _PER_TURN)).round().astype(int).tolist()
 
 
-def _read(record: Record, decoder: Decoder, deadline: float, threads: int) -> list[list[Thumbnail]] | None:
+def _read(record: Record, decoder: VideoDecoder, deadline: float, threads: int) -> list[list[Thumbnail]] | None:
     if not record["frames"] or time.monotonic() >= deadline:
         return None
     try:

@@ -21,8 +21,8 @@ from ...process import usable_cores
 from ..base import BasePolicy
 from ..config import ModelConfig
 from ..trajectory import Completion, Request, Result, ServerError
-from .messages import chat_messages, hidden_thought, reply_text, written
-from .quirks import Dialect
+from .messages import hidden_thought, reply_text, request_messages, written
+from .quirks import ServerQuirks
 
 _REPLY_ATTEMPTS = 4
 """For a reply that is empty, refused or cut short. The client retries failed requests itself."""
@@ -40,7 +40,7 @@ class ApiPolicy(BasePolicy):
     def __init__(self, config: ModelConfig, env_config: EnvConfig, key_variable: str = "OPENAI_API_KEY") -> None:
         # Twice as many episodes as requests, so that frames are ready whenever a request ends.
         super().__init__(config, env_config, width=2 * config.concurrency)
-        self.dialect = Dialect(config.model, config.max_images)
+        self.quirks = ServerQuirks(config.model, config.max_images)
         self._key_variable, self._key = key_variable, os.environ.get(key_variable, "").strip()
         self._completions = openai.AsyncOpenAI(
             base_url=config.base_url,
@@ -74,7 +74,7 @@ class ApiPolicy(BasePolicy):
 
     async def _reply(self, request: Request, tokens: Counter[str]) -> str:
         """Ask until a reply is usable, and add what each attempt costs to `tokens`."""
-        factor, problem, free_text = self.dialect.length_factor, "", not request.observation.grammar
+        factor, problem, free_text = self.quirks.length_factor, "", not request.observation.grammar
         reasons = False
         for attempt in range(_REPLY_ATTEMPTS):
             try:
@@ -88,7 +88,7 @@ class ApiPolicy(BasePolicy):
                 tokens.update(prompt=usage.prompt_tokens or 0, reply=usage.completion_tokens or 0)
             choice: Any = next(iter(getattr(response, "choices", None) or ()), None)
             if not (problem := _problem(choice, free_text=free_text)):
-                self.dialect.length_factor = max(self.dialect.length_factor, factor if reasons else 1)
+                self.quirks.length_factor = max(self.quirks.length_factor, factor if reasons else 1)
                 message, repair = choice.message, request.sampling.constrain
                 text = written(message) if free_text else reply_text(message, repair=repair)
                 return text.encode(errors="replace").decode()  # JSON can hold half a character.
@@ -100,25 +100,25 @@ class ApiPolicy(BasePolicy):
         raise ServerError(problem)
 
     async def _send(self, request: Request, max_tokens: int, attempt: int) -> Any:
-        observation, dialect = request.observation, self.dialect
+        observation, quirks = request.observation, self.quirks
         optional = {"temperature": request.sampling.temperature, "seed": (request.seed + attempt) % 2**31}
         optional["tools"] = [{"type": "function", "function": function} for function in observation.functions] or None
         optional["reasoning_effort"] = self.config.reasoning_effort
         while True:
             async with self._decoding:
                 max_pixels = self.env_config.max_pixels
-                messages = await asyncio.to_thread(chat_messages, observation, max_pixels, dialect.max_images)
+                messages = await asyncio.to_thread(request_messages, observation, max_pixels, quirks.max_images)
             async with self._sending:
                 sent = {
-                    key: value for key, value in optional.items() if value is not None and key not in dialect.refused
+                    key: value for key, value in optional.items() if value is not None and key not in quirks.refused
                 }
-                sent |= {"model": self.config.model, "messages": messages, dialect.length_key: max_tokens}
+                sent |= {"model": self.config.model, "messages": messages, quirks.length_key: max_tokens}
                 try:
                     response = await self._completions.create(**sent)
                 except (json.JSONDecodeError, UnicodeDecodeError):
                     return None
                 except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
-                    if dialect.adapt(_message(error), sent):
+                    if quirks.adapt(_message(error), sent):
                         continue
                     raise
             self._has_answered = True

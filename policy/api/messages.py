@@ -23,7 +23,7 @@ _CITED = r"(?:(?<=</answer>)\s*+<interval>[^<]*+</interval>)?"
 _ACTION = re.compile(r"(?:<(summarize|subjects)>.*?</\1>\s*)*+<(select|tool_call|answer)>.*?</\2>" + _CITED, re.DOTALL)
 
 
-def chat_messages(observation: Observation, max_pixels: int, max_images: int | None) -> list[Any]:
+def request_messages(observation: Observation, max_pixels: int, max_images: int | None) -> list[Any]:
     """If there are more frames than `max_images`, neighbours share an image, so that the model still sees them all."""
     frames = observation.frames
     per_image = math.ceil(len(frames) / max_images) if max_images and frames else 1

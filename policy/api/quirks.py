@@ -15,7 +15,7 @@ _NOT_ABOUT_THE_COUNT = re.compile(r"token|pixel|size|context", re.IGNORECASE)
 
 
 @dataclass
-class Dialect:
+class ServerQuirks:
     model: str
     max_images: int | None
     length_key: str = "max_tokens"

@@ -116,6 +116,7 @@ def _peer_settings(name: str) -> dict[str, Sequence[tuple[int, bool]]]:
 def _ours(bench: Bench, name: str, case_name: str, folder: Path) -> dict[str, Any]:
     import torch
 
+    from . import count, ours
     from .workload import Workload
 
     case = _cases(name)[case_name]
@@ -135,6 +136,7 @@ def _peer(
     """None if the peer runs out of memory. It has the whole card, whatever limit the case sets for us."""
     import torch
 
+    from . import peers
     from .workload import Workload
 
     case = _cases(name)[case_name]

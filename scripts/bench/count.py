@@ -13,12 +13,12 @@ from torch.utils.flop_counter import flop_registry
 
 from ...engine.attention import FlashSegments, KernelLookup
 from ...engine.packing import pack
-from ...engine.sampling.decode_step import Stepper
+from ...engine.sampling.decode_step import DecodeStep
 from ...policy import ModelConfig, SamplingConfig, roll_out
 from ...training.budget import choose_budget
 from ...training.config import TrainConfig
-from ...training.master_weights import ReplicatedMasters
-from ...training.models import Learner
+from ...training.master_weights import ReplicatedMasterWeights
+from ...training.models import TrainingModels
 from .workload import Shape, Workload
 
 _CARD_BYTES = 0.96 * 78.5 * 2**30
@@ -83,47 +83,49 @@ def count_step(shape: Shape, folder: Path) -> dict[str, Any]:
         mock.patch("foveate.engine.models.qwen_vision.plan_attention", counter.plan),
         mock.patch("foveate.engine.sampling.decode_step.plan_lookup", lambda *args: KernelLookup(*args[:3])),
         mock.patch("foveate.engine.sampling.sampler._CPU_CACHE_BYTES", 2**33),
-        mock.patch.object(Stepper, "advance", _first_step_for_all(counter)),
+        mock.patch.object(DecodeStep, "advance", _first_step_for_all(counter)),
         counter,
     ):
         config = TrainConfig(output_dir="", use_peft=shape.lora)
         model = ModelConfig(model="random", compile=True)
-        learner = Learner(*work.model(), model, shape.env_config, config, with_reference=True)
-        weights = {name: weight for name, weight in learner.network.named_parameters() if weight.requires_grad}
-        masters = ReplicatedMasters(weights, torch.optim.AdamW(weights.values()), config.max_grad_norm)
+        models = TrainingModels(*work.model(), model, shape.env_config, config, with_reference=True)
+        weights = {name: weight for name, weight in models.network.named_parameters() if weight.requires_grad}
+        masters = ReplicatedMasterWeights(weights, torch.optim.AdamW(weights.values()), config.max_grad_norm)
         moments = [torch.empty_like(master) for master in [*masters.masters.values()] * 2]
         card = 0.96 * shape.memory_gb * 2**30 if shape.memory_gb else _CARD_BYTES
-        _step(learner, work, lambda longest: choose_budget(learner.decoder, config, longest, int(card - counter.bytes)))
+        _step(models, work, lambda longest: choose_budget(models.lm, config, longest, int(card - counter.bytes)))
         del moments
     return {"pflop": float(counter.flops) / 1e15, "peak_gb": counter.peak / 2**30}
 
 
-def _step(learner: Learner, work: Workload, budget_for: Any) -> None:
-    learner.policy.sampler.prefill_tokens = 16384
-    learner.policy.complete = work.scripted(learner.policy.complete)  # pyright: ignore[reportAttributeAccessIssue]
+def _step(models: TrainingModels, work: Workload, budget_for: Any) -> None:
+    models.policy.sampler.prefill_tokens = 16384
+    models.policy.complete = work.scripted(models.policy.complete)  # pyright: ignore[reportAttributeAccessIssue]
     questions, sampling = work.questions(0, work.shape.questions), SamplingConfig(temperature=1, constrain=False)
-    with learner.sampling() as policy:
+    with models.sampling() as policy:
         played = list(roll_out(policy, questions, sampling, episodes=len(work.shape.episode_turns), probe=True))
     examples: Any = [turn.completion.example for trajectory in played for turn in trajectory.turns]
     for number, example in enumerate(examples):
         example.reply[0] = 100 + number  # Sampled replies differ, so they share nothing.
     budget = budget_for(max(len(example.inputs) for example in examples))
-    learner.decoder.checkpointed_layers = budget.checkpointed_layers
-    for each, features in learner.policy.encoder.stream(pack([example.inputs for example in examples], budget.tokens)):
-        assert learner.reference
+    models.lm.checkpointed_layers = budget.checkpointed_layers
+    for each, features in models.policy.frame_loader.stream(
+        pack([example.inputs for example in examples], budget.tokens)
+    ):
+        assert models.reference
         with torch.no_grad():
-            learner.reference.logprobs(each, features, examples)
-        learner.decoder.logprobs(each, features, examples)[0].sum().backward()
+            models.reference.logprobs(each, features, examples)
+        models.lm.logprobs(each, features, examples)[0].sum().backward()
 
 
 def _first_step_for_all(counter: Counter) -> Any:
     """Decoding steps of one batch size are alike, so the first is run and the others are charged the same."""
-    advance, known = Stepper.advance, {}
+    advance, known = DecodeStep.advance, {}
 
-    def charged(stepper: Stepper, tokens: torch.Tensor) -> torch.Tensor:
-        key, before = (stepper.capacity, len(tokens)), counter.flops
+    def charged(decode_step: DecodeStep, tokens: torch.Tensor) -> torch.Tensor:
+        key, before = (decode_step.capacity, len(tokens)), counter.flops
         if key not in known:
-            known[key] = advance(stepper, tokens), counter.flops - before
+            known[key] = advance(decode_step, tokens), counter.flops - before
         counter.flops = before + known[key][1]
         return known[key][0]
 

@@ -11,7 +11,7 @@ from ...rl.trainer import GrpoTrainer
 from ...sft.config import SftConfig
 from ...sft.trainer import SftTrainer
 from ...training.config import TrainConfig
-from ...training.models import Learner
+from ...training.models import TrainingModels
 from ...training.trainer import PackedTrainer
 from .timing import StepClock, compilations, figures, now
 from .workload import Workload
@@ -22,16 +22,16 @@ def grpo(work: Workload, steps: int) -> dict[str, Any]:
     config = GrpoConfig(
         **_common(work, steps), questions_per_step=shape.questions, num_generations=len(shape.episode_turns)
     )
-    learner = _learner(work, config, with_reference=True)
-    _script(learner.policy, work)
-    return _time(GrpoTrainer(learner, work.questions(0, shape.questions * (steps + 1)), config, RewardConfig()))
+    models = _models(work, config, with_reference=True)
+    _script(models.policy, work)
+    return _time(GrpoTrainer(models, work.questions(0, shape.questions * (steps + 1)), config, RewardConfig()))
 
 
 def sft(work: Workload, steps: int) -> dict[str, Any]:
     config = SftConfig(**_common(work, steps), data="", dialogues_per_step=work.shape.questions)
-    learner = _learner(work, config, with_reference=False)
+    models = _models(work, config, with_reference=False)
     questions = work.questions(0, work.shape.questions * (steps + 1))
-    return _time(SftTrainer(learner, [work.dialogue(question) for question in questions], config))
+    return _time(SftTrainer(models, [work.dialogue(question) for question in questions], config))
 
 
 def evaluate(work: Workload, steps: int) -> dict[str, Any]:
@@ -53,8 +53,10 @@ def _common(work: Workload, steps: int) -> dict[str, Any]:
     return {"output_dir": folder, "max_steps": steps + 1, "use_peft": work.shape.lora}
 
 
-def _learner(work: Workload, config: TrainConfig, *, with_reference: bool) -> Learner:
-    return Learner(*work.model(), work.model_config, work.shape.env_config, config, with_reference=with_reference)
+def _models(work: Workload, config: TrainConfig, *, with_reference: bool) -> TrainingModels:
+    return TrainingModels(
+        *work.model(), work.model_config, work.shape.env_config, config, with_reference=with_reference
+    )
 
 
 def _script(policy: LocalPolicy, work: Workload) -> None:

@@ -122,7 +122,7 @@ class GeneratePolicy:
         self.cost = EstimatedCost(self.env_config.max_pixels)
         self.model, self.processor = _model(work)
 
-    def prepare(self, questions: Sequence[Question]) -> None:
+    def prefetch(self, questions: Sequence[Question]) -> None:
         pass
 
     def run(self, episodes: Iterable[Episode]) -> Iterator[Trajectory]:

@@ -15,7 +15,7 @@ from foveate.rewards import RewardConfig
 from foveate.rl.config import GrpoConfig
 from foveate.rl.trainer import GrpoTrainer
 from foveate.scripts.bench.timing import StepClock
-from foveate.training.models import Learner
+from foveate.training.models import TrainingModels
 
 
 @pytest.fixture
@@ -42,10 +42,10 @@ def test_uneven_steps_do_not_recompile(request, traced, questions, tmp_path, nam
         use_peft=lora,
         train_vision=tower,
     )
-    learner = Learner(
+    models = TrainingModels(
         *load_model(model), model, EnvConfig(max_new_tokens=112 if name == "tuned" else 4), config, with_reference=True
     )
-    trainer = GrpoTrainer(learner, questions, config, RewardConfig())
+    trainer = GrpoTrainer(models, questions, config, RewardConfig())
     trainer.add_callback(clock := StepClock())
     trainer.train()
     # The vision block, prefill, decoding, picking, the reference and the update; a trained tower's block again.

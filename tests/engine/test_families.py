@@ -20,7 +20,7 @@ from foveate.tasks import write_questions
 from foveate.training.budget import choose_budget
 from launched import run_commands
 from parity import assert_parity, cpu_policy, first_observation
-from runs import ENV, grpo_trainer, learner_for, logged, plain_score, run
+from runs import ENV, grpo_trainer, logged, models_for, plain_score, run
 from safetensors.torch import load_file
 from tiny_models import FAMILIES, internvl_processor, qwen3_processor, write_internvl
 from tokenizers import Tokenizer
@@ -64,14 +64,14 @@ def test_sampler_reference_and_saved_model_each_have_the_right_tower(tuned, ques
         tuned, questions[:2], tmp_path, max_steps=2, learning_rate=3e-3, train_vision=True, use_peft=lora
     )
     trainer.fit()
-    learner, observation = trainer.learner, VideoEnv(questions[:1], ENV).reset()[0]
+    models, observation = trainer.models, VideoEnv(questions[:1], ENV).reset()[0]
     assert logged(tmp_path)[0][1]["sampler_gap"] < 1e-5  # The second step saw the first one's frames again.
     assert (tower_of(tmp_path) - tower_of(tuned)).abs().max() > 1e-3
-    example = Example(learner.policy.renderer.prompt(observation), range(20, 60))
-    [(each, pixels)] = learner.policy.encoder.stream(pack([example.inputs], 1), encoded=False)
-    for decoder, folder in ((learner.reference, tuned), (learner.decoder, tmp_path)):
-        expected = plain_score(plain(folder), learner.policy, observation, example.reply)
-        torch.testing.assert_close(decoder.logprobs(each, pixels, [example])[0], expected, atol=1e-4, rtol=0)
+    example = Example(models.policy.renderer.prompt(observation), range(20, 60))
+    [(each, pixels)] = models.policy.frame_loader.stream(pack([example.inputs], 1), encoded=False)
+    for lm, folder in ((models.reference, tuned), (models.lm, tmp_path)):
+        expected = plain_score(plain(folder), models.policy, observation, example.reply)
+        torch.testing.assert_close(lm.logprobs(each, pixels, [example])[0], expected, atol=1e-4, rtol=0)
 
 
 def test_a_resumed_run_ends_with_the_same_tower(tuned, data, tmp_path):
@@ -94,20 +94,20 @@ def test_a_towers_lora_is_kept_frozen_without_train_vision_and_merges(qwen, data
 
 def test_train_vision_is_refused_for_a_lora_that_lacks_the_tower(qwen, tmp_path):
     config = SftConfig(output_dir="", data="", use_peft=True)
-    learner_for(qwen, config).model.save_pretrained(tmp_path)
+    models_for(qwen, config).model.save_pretrained(tmp_path)
     with pytest.raises(InputError, match="set use_peft to false"):
-        learner_for(str(tmp_path), replace(config, train_vision=True))
+        models_for(str(tmp_path), replace(config, train_vision=True))
 
 
 def test_the_towers_activations_stay_within_the_budget(qwen, questions):
     config = SftConfig(output_dir="", data="", train_vision=True)
-    decoder = learner_for(qwen, config).decoder
-    tower, frames = decoder.tower, VideoEnv(questions[:1], ENV).reset()[0].frames
+    lm = models_for(qwen, config).lm
+    tower, frames = lm.tower, VideoEnv(questions[:1], ENV).reset()[0].frames
     free, activations = 2**29 + 2**25, tower.bytes_per_token[1]
-    budget = choose_budget(decoder, config, 100, free)
+    budget = choose_budget(lm, config, 100, free)
     assert 0 < budget.tower_tokens * activations < 2**25
     assert activations > 2 * 4 * 4 * (3 * 32 + 2 * 44)  # blocks, patches, bytes; at least q, k, v and the MLP's two
-    assert budget.tokens < choose_budget(decoder.on(decoder.network, False), config, 100, free).tokens
+    assert budget.tokens < choose_budget(lm.on(lm.network, False), config, 100, free).tokens
 
     kept, pixels = [], [tower.family.preprocess(frame.pixels()) for frame in frames]
     with torch.autograd.graph.saved_tensors_hooks(lambda x: kept.append(x.nbytes) or x, lambda x: x):
@@ -116,14 +116,14 @@ def test_the_towers_activations_stay_within_the_budget(qwen, questions):
 
 
 @pytest.mark.parametrize("decoder", ["qwen3", "llama"])
-def test_parity_with_internvls_other_decoders(decoder, tmp_path):
-    assert_parity(write_internvl(tmp_path, decoder), tmp_path, 1024, tower=True)
+def test_parity_with_internvls_other_decoders(lm, tmp_path):
+    assert_parity(write_internvl(tmp_path, lm), tmp_path, 1024, tower=True)
 
 
 def test_dynamic_rope_reads_no_position_and_is_refused_where_it_would_scale(questions, tmp_path):
     policy = cpu_policy(write_internvl(tmp_path, max_position_embeddings=64))
     x = torch.empty(1, 2, 64, device="meta")  # As in a CUDA graph, no value can be read.
-    assert policy.decoder.rotary(x, torch.empty(1, 2, device="meta"))[0].shape == (1, 2, 16)
+    assert policy.lm.rotary(x, torch.empty(1, 2, device="meta"))[0].shape == (1, 2, 16)
     with pytest.raises(InputError, match="at most 64 tokens; set max_tokens"):
         list(roll_out(policy, questions[:1]))
 

@@ -44,7 +44,7 @@ def test_ids_pixels_probes_and_bans_with_qwens_vocabulary(hub_qwen, questions):
     assert torch.equal(pixels, expected["pixel_values"])
     assert policy.renderer.frame_tokens((1920, 1080)) <= 256
     assert [tokenizer.decode(probe.reply) for probe in policy.renderer.probes(prompt, "ABC")] == [">A", ">B", ">C"]
-    banned = set(policy.decoder.banned_ids)
+    banned = set(policy.lm.banned_ids)
     assert {151643, 151644, *range(151652, 151657), 151665, 151935} <= banned and not {151645, 151657} & banned
 
 
@@ -80,7 +80,7 @@ def test_positions_of_two_frames_by_hand(qwen, questions):
 
 def test_banned_tokens_are_never_sampled_however_likely(qwen, questions):
     policy = cpu_policy(qwen, max_turns=1, max_new_tokens=20)
-    banned, head = policy.decoder.banned_ids, policy.decoder.head
+    banned, head = policy.lm.banned_ids, policy.lm.head
     head.weight = torch.nn.Parameter(head.weight.clone(), requires_grad=False)
     head.weight[banned] *= 30
     sampled = {token for [reply] in replies(roll_out(policy, questions, FREE, episodes=4)).values() for token in reply}
@@ -115,8 +115,8 @@ def test_each_frame_is_encoded_once_and_the_cache_is_bounded(qwen, questions, mo
     expected = replies(roll_out(policy, questions, FREE, episodes=4, probe=True))
     assert len(encoded) == 12
     small = cpu_policy(qwen, max_new_tokens=2)
-    small.encoder.max_bytes = 5000
-    assert replies(roll_out(small, questions, FREE, episodes=4)) == expected and small.encoder.bytes <= 5000
+    small.frame_loader.max_bytes = 5000
+    assert replies(roll_out(small, questions, FREE, episodes=4)) == expected and small.frame_loader.bytes <= 5000
 
 
 def test_tokens_are_drawn_with_their_probabilities():

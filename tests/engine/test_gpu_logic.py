@@ -61,7 +61,7 @@ def capture(forward, batch):
 def test_flash_plans_and_padded_batches_equal_plain_transformers(flash_on_the_cpu, qwen, tmp_path):
     policy = load_policy(ModelConfig(model=qwen, use_cpu=True))
     policy.sampler._graphs, policy.sampler.prefill_tokens = SimpleNamespace(capture=capture), 700
-    weights = [weight.requires_grad_() for weight in policy.decoder.network.parameters()]
+    weights = [weight.requires_grad_() for weight in policy.lm.network.parameters()]
     observations = sample_observations(tmp_path, policy.env_config, policy.cost)
     parity = measure_parity(policy, observations + observations[:2], weights, 700)  # 18 rows pass through 3 buckets
     assert max(astuple(parity)) < 1e-4, parity
@@ -72,7 +72,7 @@ def test_frame_workers_leave_other_threads_their_cores(qwen):
     before = torch.get_num_threads()
     torch.set_num_threads(3)
     try:
-        assert load_policy(qwen).encoder.pool.submit(torch.get_num_threads).result() == 1
+        assert load_policy(qwen).frame_loader.pool.submit(torch.get_num_threads).result() == 1
         assert ThreadPoolExecutor(1).submit(torch.get_num_threads).result() == 3
     finally:
         torch.set_num_threads(before)
@@ -80,7 +80,7 @@ def test_frame_workers_leave_other_threads_their_cores(qwen):
 
 def test_a_cache_is_freed_before_a_larger_one_is_made(qwen, questions, monkeypatch):
     policy = load_policy(ModelConfig(model=qwen, use_cpu=True), EnvConfig(max_turns=1, max_new_tokens=2))
-    caches, new_cache = [], policy.decoder.new_cache
+    caches, new_cache = [], policy.lm.new_cache
 
     def watched(slots):
         assert not any(cache() is not None for cache in caches)
@@ -88,7 +88,7 @@ def test_a_cache_is_freed_before_a_larger_one_is_made(qwen, questions, monkeypat
         caches.append(weakref.ref(cache[0][0]))
         return cache
 
-    monkeypatch.setattr(policy.decoder, "new_cache", watched)
+    monkeypatch.setattr(policy.lm, "new_cache", watched)
     monkeypatch.setattr("foveate.engine.sampling.sampler._CPU_CACHE_BYTES", 1)  # One reply a wave.
     list(roll_out(policy, [questions[0], replace(questions[1], question="long " * 200)]))
     assert len(caches) == 2

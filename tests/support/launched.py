@@ -35,9 +35,9 @@ def scripted(policy, requests, complete=LocalPolicy.complete):
 
 def watched(trainer, packs, examples, loss_sum, backward=PackedTrainer.backward):
     """In a run named "poisoned", the second step's gradient is NaN, on the last rank alone."""
-    decoder, last = trainer.learner.decoder, trainer.args.process_index == trainer.args.world_size - 1
-    tower = decoder.network.get_submodule(decoder.family.vision_tower[0])
-    assert decoder.body.rotary_emb.inv_freq.dtype == torch.float32 and all(w.numel() for w in tower.parameters())
+    lm, last = trainer.models.lm, trainer.args.process_index == trainer.args.world_size - 1
+    tower = lm.network.get_submodule(lm.family.vision_tower[0])
+    assert lm.body.rotary_emb.inv_freq.dtype == torch.float32 and all(w.numel() for w in tower.parameters())
     bad = trainer.config.run_name == "poisoned" and trainer.state.global_step == 1 and last
     return backward(trainer, packs, examples, lambda *inputs: loss_sum(*inputs) * (torch.nan if bad else 1))
 

@@ -19,8 +19,8 @@ def first_observation(policy, question):
 
 def assert_parity(model, folder, budget, tower=False):
     policy = cpu_policy(model)
-    policy.sampler.prefill_tokens, policy.encoder.tower.tokens_per_pass = budget, 200
-    parts = [policy.decoder.network] if tower else [policy.decoder.body, policy.decoder.head]
+    policy.sampler.prefill_tokens, policy.frame_loader.tower.tokens_per_pass = budget, 200
+    parts = [policy.lm.network] if tower else [policy.lm.body, policy.lm.head]
     # Without RoPE a key's bias cancels in the softmax, so its gradient is nothing but rounding.
     cancels = re.compile(r"vision_(tower|model).*k_proj.bias")
     weights = {w.requires_grad_() for part in parts for name, w in part.named_parameters() if not cancels.search(name)}

@@ -14,7 +14,7 @@ from foveate.rewards import RewardConfig
 from foveate.rl.config import GrpoConfig
 from foveate.rl.trainer import GrpoTrainer
 from foveate.scripts.cli import main
-from foveate.training.models import Learner
+from foveate.training.models import TrainingModels
 from safetensors.torch import load_file
 
 ENV = EnvConfig(max_new_tokens=112)
@@ -29,19 +29,19 @@ def logged(out):
     return [entry for entry in entries if "loss" in entry], [entry for entry in entries if "eval_accuracy" in entry]
 
 
-def learner_for(model, config, reference=False, bf16=False):
+def models_for(model, config, reference=False, bf16=False):
     model_config = ModelConfig(model=model, use_cpu=True, bf16=bf16)
-    return Learner(*load_model(model_config), model_config, ENV, config, with_reference=reference)
+    return TrainingModels(*load_model(model_config), model_config, ENV, config, with_reference=reference)
 
 
 def grpo_trainer(model, questions, out, bf16=False, **settings):
     config = GrpoConfig(output_dir=str(out), questions_per_step=2, num_generations=4, **settings)
-    return GrpoTrainer(learner_for(model, config, True, bf16), questions, config, RewardConfig())
+    return GrpoTrainer(models_for(model, config, True, bf16), questions, config, RewardConfig())
 
 
 def plain_score(model, policy, observation, reply):
     inputs = processor_inputs(policy.family, [chat_messages(observation)])
-    return plain_logprobs(model, inputs, reply, policy.decoder.banned_ids)
+    return plain_logprobs(model, inputs, reply, policy.lm.banned_ids)
 
 
 def free_port():

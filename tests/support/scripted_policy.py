@@ -14,7 +14,7 @@ class Scripted:
         self.reply, self.env_config, self.asked = reply, env_config or EnvConfig(agent="uniform"), []
         self.cost = EstimatedCost(self.env_config.max_pixels)
 
-    def prepare(self, questions):
+    def prefetch(self, questions):
         pass
 
     def run(self, episodes):

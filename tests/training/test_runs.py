@@ -14,7 +14,7 @@ from unittest import mock
 import pytest
 import torch
 from filelock import FileLock
-from foveate.engine.language_model import Decoder
+from foveate.engine.language_model import PackedLM
 from foveate.engine.loading import load_model
 from foveate.engine.renderer import Example
 from foveate.engine.sampling.sampler import Sampler
@@ -32,7 +32,7 @@ from foveate.training.faults import VideoWatch
 from foveate.training.ranks import zero_settings
 from foveate.training.run import Run
 from peft import LoraConfig, PeftModel, get_peft_model
-from runs import ENV, grpo_trainer, learner_for, logged, plain_score, run, tensors, unfinished
+from runs import ENV, grpo_trainer, logged, models_for, plain_score, run, tensors, unfinished
 from safetensors.torch import load_file
 from servers import fails, says, serving, text_of
 from transformers import AutoModelForImageTextToText, AutoProcessor, TrainerCallback, TrainingArguments
@@ -144,7 +144,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(sft, finished, stopped, mo
 
 
 @pytest.mark.parametrize(
-    ("owner", "method", "advice"), [(Sampler, "run", "batch_size"), (Decoder, "logprobs", "micro_batch_tokens")]
+    ("owner", "method", "advice"), [(Sampler, "run", "batch_size"), (PackedLM, "logprobs", "micro_batch_tokens")]
 )
 def test_lack_of_memory_names_a_setting_and_leaves_the_folder_free(
     qwen, data, tmp_path, monkeypatch, owner, method, advice
@@ -200,7 +200,7 @@ def break_video(monkeypatch, name):
 def test_sft_never_learns_from_a_frame_that_failed_to_decode(qwen, data, tmp_path, monkeypatch):
     def gradient(dialogues):
         config = SftConfig(output_dir=str(tmp_path), data="")
-        trainer = SftTrainer(learner_for(qwen, config), dialogues, config)
+        trainer = SftTrainer(models_for(qwen, config), dialogues, config)
         trainer.create_optimizer()
         trainer.training_step()
         return torch.nn.functional.normalize(torch.cat([grad.flatten() for grad in trainer.masters.grads]), dim=0)
@@ -214,8 +214,8 @@ def test_sft_never_learns_from_a_frame_that_failed_to_decode(qwen, data, tmp_pat
 
 def test_a_frame_lost_between_sampling_and_the_update_is_skipped(qwen, questions, tmp_path, monkeypatch):
     trainer = grpo_trainer(qwen, questions[:2], tmp_path, max_steps=2, num_iterations=2)
-    trainer.learner.policy.env_config = replace(ENV, max_new_tokens=4)
-    trainer.learner.policy.encoder.max_bytes = 0
+    trainer.models.policy.env_config = replace(ENV, max_new_tokens=4)
+    trainer.models.policy.frame_loader.max_bytes = 0
     make_packs = trainer.make_packs
     trainer.make_packs = lambda examples: break_video(monkeypatch, "1.mp4") or make_packs(examples)
     trainer.fit()
@@ -244,7 +244,7 @@ def test_host_memory_holds_one_batch_however_long_the_run(qwen, questions, tmp_p
                 alive.append(sum(type(each) in (Trajectory, Example, torch.Tensor) for each in gc.get_objects()))
 
     trainer, alive = grpo_trainer(qwen, questions[:2], tmp_path, max_steps=6, learning_rate=0), []
-    trainer.learner.policy.env_config = replace(ENV, max_new_tokens=2, max_turns=2)
+    trainer.models.policy.env_config = replace(ENV, max_new_tokens=2, max_turns=2)
     trainer.add_callback(Census())
     trainer.fit()
     assert alive[1] <= alive[0]
@@ -261,11 +261,11 @@ def scores(model, folder, question):
 def test_saved_and_merged_models_give_the_trained_logits(request, family, lora, data, questions, tmp_path):
     start, out = request.getfixturevalue(family), tmp_path / "run"
     config = SftConfig(output_dir=str(out), data="", max_steps=2, learning_rate=1e-2, use_peft=lora)
-    trainer = SftTrainer(learner := learner_for(start, config), read_dialogues(data / "dialogues.jsonl")[:2], config)
+    trainer = SftTrainer(models := models_for(start, config), read_dialogues(data / "dialogues.jsonl")[:2], config)
     trainer.fit()
-    example = Example(learner.policy.renderer.prompt(VideoEnv(questions[:1], ENV).reset()[0]), range(20, 60))
-    [(pack, features)] = learner.policy.encoder.stream(trainer.make_packs([example]))
-    trained = learner.decoder.logprobs(pack, features, [example])[0].detach()
+    example = Example(models.policy.renderer.prompt(VideoEnv(questions[:1], ENV).reset()[0]), range(20, 60))
+    [(pack, features)] = models.policy.frame_loader.stream(trainer.make_packs([example]))
+    trained = models.lm.logprobs(pack, features, [example])[0].detach()
     if lora:
         main(["merge", "--model", str(out), "--output_dir", str(tmp_path / "merged")])
         assert "lora" not in "".join(load_file(tmp_path / "merged/model.safetensors"))
@@ -295,16 +295,16 @@ def test_merging_a_lora_on_a_tied_head_leaves_the_embedding_alone(qwen, question
 def test_grpo_from_an_sft_lora_has_the_sft_policy_as_its_reference(sft, qwen, questions, tmp_path, use_peft):
     sft(tmp_path / "sft", "--use_peft")
     trainer = grpo_trainer(str(tmp_path / "sft"), questions, tmp_path / "grpo", use_peft=use_peft)
-    learner, observation = trainer.learner, VideoEnv(questions[:1], ENV).reset()[0]
+    models, observation = trainer.models, VideoEnv(questions[:1], ENV).reset()[0]
     trainer.create_optimizer()
     for weight in trainer.masters.weights.values():
         weight.data.mul_(0.5)
-    example = Example(learner.policy.renderer.prompt(observation), range(20, 60))
-    [(pack, features)] = learner.policy.encoder.stream(trainer.make_packs([example]))
+    example = Example(models.policy.renderer.prompt(observation), range(20, 60))
+    [(pack, features)] = models.policy.frame_loader.stream(trainer.make_packs([example]))
     policy = PeftModel.from_pretrained(AutoModelForImageTextToText.from_pretrained(qwen), tmp_path / "sft")
-    expected = plain_score(policy, learner.policy, observation, example.reply)
-    torch.testing.assert_close(learner.reference.logprobs(pack, features, [example])[0], expected, atol=1e-4, rtol=0)
-    assert (learner.decoder.logprobs(pack, features, [example])[0] - expected).abs().max() > 0.1
+    expected = plain_score(policy, models.policy, observation, example.reply)
+    torch.testing.assert_close(models.reference.logprobs(pack, features, [example])[0], expected, atol=1e-4, rtol=0)
+    assert (models.lm.logprobs(pack, features, [example])[0] - expected).abs().max() > 0.1
 
 
 def test_wandb_is_off_unless_asked_and_gets_a_table_with_frames(qwen, finished, questions, tmp_path, monkeypatch):

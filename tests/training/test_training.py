@@ -14,8 +14,8 @@ from foveate.rl.objective import group_advantages
 from foveate.sft.config import SftConfig
 from foveate.sft.dialogues import read_dialogues
 from foveate.sft.trainer import SftTrainer
-from foveate.training.master_weights import ReplicatedMasters
-from runs import ENV, grpo_trainer, learner_for, logged, plain_score, run
+from foveate.training.master_weights import ReplicatedMasterWeights
+from runs import ENV, grpo_trainer, logged, models_for, plain_score, run
 from safetensors.torch import load_file
 
 
@@ -30,32 +30,32 @@ def assert_same_step(trainer, plain, loss):
 
 def test_sft_loss_is_the_mean_over_reply_tokens_of_the_prompts_that_rl_sees(qwen, data, tmp_path):
     config = SftConfig(output_dir=str(tmp_path), data="", dialogues_per_step=8, micro_batch_tokens=500)
-    learner, plain = learner_for(qwen, config), load_model(ModelConfig(model=qwen, use_cpu=True))[0]
+    models, plain = models_for(qwen, config), load_model(ModelConfig(model=qwen, use_cpu=True))[0]
     dialogues, scores = read_dialogues(data / "dialogues.jsonl"), []
     for dialogue in dialogues:
         env = VideoEnv([dialogue.question], ENV)
         observation, _ = env.reset()
         for turn in dialogue.turns:
-            scores.append(plain_score(plain, learner.policy, observation, learner.policy.renderer.reply(turn.reply)))
+            scores.append(plain_score(plain, models.policy, observation, models.policy.renderer.reply(turn.reply)))
             observation = env.step(turn.reply)[0]
-    assert_same_step(SftTrainer(learner, dialogues, config), plain, -torch.cat(scores).mean())
+    assert_same_step(SftTrainer(models, dialogues, config), plain, -torch.cat(scores).mean())
 
 
 def test_grpo_gradient_is_that_of_the_formula_on_the_sampled_tokens(tuned, questions, tmp_path):
     trainer = grpo_trainer(tuned, questions, tmp_path, beta=0.3, micro_batch_tokens=600, gradient_checkpointing=True)
     plain, reference = (load_model(ModelConfig(model=tuned, use_cpu=True))[0] for _ in range(2))
     with torch.no_grad():
-        for model in (plain, trainer.learner.network):  # Away from the reference, so that the KL has a gradient.
+        for model in (plain, trainer.models.network):  # Away from the reference, so that the KL has a gradient.
             model.model.language_model.norm.weight.mul_(0.9)
     losses = []
     for group in trainer.roll_out(0):
         for trajectory, advantage in zip(
             group, group_advantages([eager_reward(t, RewardConfig(), 4).total for t in group])
         ):
-            env = VideoEnv([trajectory.question], ENV, trainer.learner.policy.cost)
+            env = VideoEnv([trajectory.question], ENV, trainer.models.policy.cost)
             observation, _ = env.reset()
             for turn in trajectory.turns:
-                scored = (trainer.learner.policy, observation, turn.completion.example.reply)
+                scored = (trainer.models.policy, observation, turn.completion.example.reply)
                 p, q = plain_score(plain, *scored), plain_score(reference, *scored).detach()
                 losses.append(-(p - p.detach()).exp() * advantage + 0.3 * ((q - p).exp() - (q - p) - 1))
                 observation = env.step(turn.completion.text)[0]
@@ -65,7 +65,7 @@ def test_grpo_gradient_is_that_of_the_formula_on_the_sampled_tokens(tuned, quest
 
 def test_training_uses_the_sampled_ids_and_not_their_text(qwen, questions, tmp_path):
     trainer = grpo_trainer(qwen, questions, tmp_path)
-    groups, renderer = trainer.roll_out(0), trainer.learner.policy.renderer
+    groups, renderer = trainer.roll_out(0), trainer.models.policy.renderer
     sampled = [turn.completion for group in groups for trajectory in group for turn in trajectory.turns]
     assert any(renderer.reply(completion.text)[:-1] != completion.example.reply for completion in sampled)
     assert trainer.score(groups).examples == [completion.example for completion in sampled]
@@ -86,7 +86,7 @@ def test_grpo_logs_everything_and_the_sampler_follows_the_updates(tuned, data, t
 
 def test_training_stops_if_sampler_and_trainer_disagree(tuned, questions, tmp_path):
     trainer = grpo_trainer(tuned, questions, tmp_path, max_steps=1)
-    trainer.learner.policy.decoder.bias.normal_(std=8)
+    trainer.models.policy.lm.bias.normal_(std=8)
     with pytest.raises(InputError, match="foveate check"):
         trainer.fit()
 
@@ -94,7 +94,7 @@ def test_training_stops_if_sampler_and_trainer_disagree(tuned, questions, tmp_pa
 def test_bf16_keeps_updates_too_small_for_it():
     weight = torch.nn.Parameter(torch.full((4,), 0.02, dtype=torch.bfloat16))
     start, optimizer = weight.detach().float(), torch.optim.AdamW([weight], lr=1e-6, weight_decay=0)
-    masters = ReplicatedMasters({"weight": weight}, optimizer, max_norm=0)
+    masters = ReplicatedMasterWeights({"weight": weight}, optimizer, max_norm=0)
     for _ in range(500):
         weight.sum().backward()
         masters.step(1e-6)
@@ -110,10 +110,10 @@ def test_grpo_in_bf16_moves_fp32_masters(tuned, questions, tmp_path):
 
 def test_a_nan_gradient_changes_no_weight(tuned, questions, tmp_path):
     trainer = grpo_trainer(tuned, questions, tmp_path, max_steps=1, learning_rate=0.1)
-    before = {name: weight.clone() for name, weight in trainer.learner.network.state_dict().items()}
-    trainer.learner.decoder.body.norm.weight.register_hook(lambda grad: grad * torch.nan)
+    before = {name: weight.clone() for name, weight in trainer.models.network.state_dict().items()}
+    trainer.models.lm.body.norm.weight.register_hook(lambda grad: grad * torch.nan)
     trainer.fit()
-    torch.testing.assert_close(trainer.learner.network.state_dict(), before, atol=0, rtol=0)
+    torch.testing.assert_close(trainer.models.network.state_dict(), before, atol=0, rtol=0)
     assert logged(tmp_path)[0][0]["skipped_steps"] == 1
 
 

@@ -8,11 +8,12 @@ SEED ?= 0
 demo: .venv/installed
 	$(BIN)/foveate demo --seed $(SEED) --output_dir $(DEMO_DIR)
 
+# One thread a worker: threads that outnumber the cores spend their time waiting for each other.
 test: .venv/installed-for-tests
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --durations 15
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -2,37 +2,42 @@
 
 import importlib.util
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 from .errors import InputError
+from .settings import Settings
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plugins:
-    """No agent setting, so a checkpoint, which may be a stranger's, names its tools but never code to run."""
+class Plugins(Settings):
+    """This is not an agent setting, because a checkpoint may be a stranger's: it names its tools, but never code."""
 
     plugins: tuple[str, ...] = ()
     """Python files that define your own tools, memories, readers or rewards. They are run."""
 
-    def __post_init__(self) -> None:
-        for name in self.plugins:
-            path = Path(name).resolve()
-            module = f"foveate_plugin_{path.as_posix().encode().hex()}"
-            if not path.is_file() or not (spec := importlib.util.spec_from_file_location(module, path)):
-                raise InputError(f"plugins names {name}, which is not a .py file; check the path")
-            if module not in sys.modules and spec.loader:
-                sys.path.append(str(path.parent))  # For its own imports. Last, so that it hides no library.
-                sys.modules[module] = importlib.util.module_from_spec(spec)
-                try:
-                    spec.loader.exec_module(sys.modules[module])
-                except BaseException:
-                    del sys.modules[module]
-                    raise
+
+def load_plugins(files: Iterable[str]) -> None:
+    """Run each file, unless it has run already."""
+    for name in files:
+        path = Path(name).resolve()
+        module_name = f"foveate_plugin_{path.as_posix().encode().hex()}"
+        if module_name in sys.modules:
+            continue
+        spec = importlib.util.spec_from_file_location(module_name, path)
+        if not (path.is_file() and spec and spec.loader):
+            raise InputError(f"plugins names {name}, which is not a .py file; check the path")
+        sys.path.append(str(path.parent))  # For the plugin's own imports. It comes last, so that it hides no library.
+        sys.modules[module_name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[module_name])
+        except BaseException:
+            del sys.modules[module_name]
+            raise
 
 
 def look_up(table: Mapping[str, T], key: str, name: str) -> T:

@@ -15,7 +15,7 @@ from .attention import IMPLEMENTATION, Attend, CacheWrite, plan_attention
 from .device import maybe_compiled, upload, varying
 from .models.families import Family
 from .packing import Pack
-from .renderer import Example
+from .sequences import Example
 from .vision.tower import VisionTower
 
 Cache = list[tuple[torch.Tensor, torch.Tensor]]

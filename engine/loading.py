@@ -9,11 +9,11 @@ from transformers import AutoModelForImageTextToText, AutoProcessor, PreTrainedC
 from transformers.utils.peft_utils import find_adapter_config_file
 
 from ..errors import InputError
-from ..policy.config import ModelConfig
+from .config import EngineConfig
 from .models.families import family_of
 
 
-def placement(config: ModelConfig) -> tuple[torch.device, torch.dtype]:
+def placement(config: EngineConfig) -> tuple[torch.device, torch.dtype]:
     if config.use_cpu or not torch.cuda.is_available():
         return torch.device("cpu"), torch.bfloat16 if config.bf16 else torch.float32
     # Packs differ in size at every step, which would fragment fixed segments. Read when CUDA first allocates.
@@ -28,10 +28,8 @@ def placement(config: ModelConfig) -> tuple[torch.device, torch.dtype]:
     return device, torch.bfloat16 if bf16 else torch.float32
 
 
-def load_model(config: ModelConfig) -> tuple[Any, Any]:
+def load_model(config: EngineConfig) -> tuple[Any, Any]:
     """Return the model, as a `PeftModel` if it is a LoRA, and its processor."""
-    if config.base_url:
-        raise InputError("this command needs the model's weights, which a server does not give; leave out base_url")
     device, dtype = placement(config)
     try:
         adapter = find_adapter_config_file(config.model) and PeftConfig.from_pretrained(config.model)

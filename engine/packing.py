@@ -11,7 +11,7 @@ import numpy as np
 
 from ..env import Frame
 from .attention import Segment
-from .renderer import Tokens
+from .sequences import Tokens
 
 _MIN_TOKENS = 16
 """A branch this short, such as a probe, never starts a pack: it would repeat its whole prefix for a few tokens."""

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -13,44 +12,11 @@ from ..env import Frame, Observation
 from ..env.protocol import answer_reply
 from ..errors import InputError
 from .models.families import Family
+from .sequences import Example, Tokens
 
 _SLOT = "\ue000"
 """Stands for a message's text while the chat template is applied; a private-use character."""
 _TAG = re.compile("</?(think|tool_call)>")
-
-
-@dataclass(frozen=True, eq=False)
-class Tokens:
-    """A sequence as the model reads it."""
-
-    ids: np.ndarray  # [tokens]
-    positions: np.ndarray  # [position axes, tokens]
-    frames: tuple[tuple[int, int, Frame], ...]
-    """Each frame, after the start and the end of its placeholders."""
-
-    def __len__(self) -> int:
-        return len(self.ids)
-
-    @property
-    def next_position(self) -> int:
-        return int(self.positions[0, -1]) + 1  # A sequence ends in text, whose axes agree.
-
-    def extended(self, ids: Sequence[int]) -> "Tokens":
-        more = np.broadcast_to(self.next_position + np.arange(len(ids)), (len(self.positions), len(ids)))
-        ids_after = np.concatenate([self.ids, np.asarray(ids, np.int64)])
-        return Tokens(ids_after, np.concatenate([self.positions, more], 1), self.frames)
-
-
-@dataclass(frozen=True, eq=False)
-class Example:
-    """A prompt, and the tokens after it whose log-probabilities are wanted."""
-
-    prompt: Tokens
-    reply: Sequence[int]
-
-    @property
-    def inputs(self) -> Tokens:
-        return self.prompt.extended(self.reply[:-1])
 
 
 class Renderer:
@@ -111,7 +77,7 @@ class Renderer:
     def decode(self, ids: Sequence[int]) -> str:
         return self._marked.decode([i for i in ids if i != self.stop_id], skip_special_tokens=False).strip()
 
-    def probes(self, prompt: Tokens, answers: Sequence[str], *, free_text: bool = False) -> list[Example]:
+    def probes(self, observation: Observation, answers: Sequence[str]) -> list[Example]:
         """Each answer as an immediate reply, of which the tokens that hold the answer are scored. For free text they
         include the start of the closing tag, or "red" would be credited with "red and blue".
 
@@ -119,8 +85,8 @@ class Renderer:
         """
         if not answers:
             return []
-        forced, endings = self._answers(tuple(answers), "/answer>" if free_text else "</answer>")
-        stem = prompt.extended(forced)
+        forced, endings = self._answers(tuple(answers), "/answer>" if not observation.letters else "</answer>")
+        stem = self.prompt(observation.probed).extended(forced)
         return [Example(stem, ending) for ending in endings]
 
     def banned_ids(self, head_size: int) -> np.ndarray:

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ..errors import InputError, require_at_least
+from ..errors import InputError
+from ..settings import Count, Natural, Positive, Settings
 
 _PLAIN = {"tools": (), "memory": "none", "subject_table": False, "max_turns": 1, "frames_per_turn": 0}
 AGENTS: dict[str, dict[str, Any]] = {
@@ -17,7 +18,7 @@ _FROM_AGENT: Any = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class EnvConfig:
+class EnvConfig(Settings):
     agent: str = "revise"
     """revise, lenswalk, uniform or blind. It gives the next five keys their defaults."""
     tools: tuple[str, ...] = _FROM_AGENT
@@ -26,9 +27,9 @@ class EnvConfig:
     """What passes from turn to turn: summary (in five fields), notes (a summary in any form), history or none."""
     subject_table: bool = _FROM_AGENT
     """Also keep a table of the video's subjects. The observer rewrites it after each call, or else the policy."""
-    max_turns: int = _FROM_AGENT
+    max_turns: Count = _FROM_AGENT
     """Replies allowed per episode, invalid ones included."""
-    frames_per_turn: int = _FROM_AGENT
+    frames_per_turn: Natural = _FROM_AGENT
     """Frames shown in the first turn, and the most that one selection may ask for."""
     observer: str | None = None
     """A model that sees the frames in the policy's place, and reports in words. Default: the policy sees them."""
@@ -36,33 +37,35 @@ class EnvConfig:
     """Ask for the interval that shows the answer, which is scored against the questions' evidence."""
     anchors: bool = True
     """Put each frame's time before it."""
-    scan_frames: int | None = None
+    scan_frames: Count | None = None
     """Most frames in one scan. Default: 180 with an observer, 16 without."""
-    focus_frames: int | None = None
+    focus_frames: Count | None = None
     """Most frames in one focus. Default: 32 with an observer, 8 without."""
-    stitch_frames: int | None = None
+    stitch_frames: Count | None = None
     """Most frames in one stitch. Default: 128 with an observer, 12 without."""
-    max_frames: int | None = None
+    max_frames: Count | None = None
     """Budget for the frames of a whole episode, the first turn's included. Default: only the other limits hold."""
-    fps: float = 1.0
+    fps: Positive = 1.0
     """Rate of the timeline on which frame indices count. It rises for a video too short for the first turn's frames."""
-    max_pixels: int = 448 * 448
+    max_pixels: Count = 448 * 448
     """Larger frames are shrunk to this area. SmolVLM2 always takes 512 x 512, and InternVL 448 x 448."""
-    max_tokens: int = 32768
+    max_tokens: Count = 32768
     """Budget for all frames seen so far plus the prompt. Once it is spent, the policy must answer."""
-    max_new_tokens: int = 384
+    max_new_tokens: Count = 384
     """Longest reply."""
     decoder: Literal["pyav", "decord"] = "pyav"
     """decord is for repeating published numbers; it misreads some files."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.agent not in AGENTS:
             raise InputError(f"agent must be one of {', '.join(AGENTS)}, got {self.agent!r}")
         for name, value in AGENTS[self.agent].items():
             if getattr(self, name) is None:
                 object.__setattr__(self, name, value)
-        require_at_least(self, 1, "max_turns", "max_pixels", "max_tokens", "max_new_tokens")
-        require_at_least(self, 1, "scan_frames", "focus_frames", "stitch_frames")
-        require_at_least(self, int("select" in self.tools), "frames_per_turn")
-        require_at_least(self, max(self.frames_per_turn, 1), "max_frames")
-        require_at_least(self, 0, "fps", strictly=True)
+        if "select" in self.tools and not self.frames_per_turn:
+            raise InputError("frames_per_turn must be at least 1 for the tool select")
+        if self.max_frames and self.max_frames < self.frames_per_turn:
+            raise InputError(
+                f"max_frames must be at least frames_per_turn ({self.frames_per_turn}), got {self.max_frames}"
+            )

@@ -31,6 +31,12 @@ class Observation:
     """The tools that an API may call natively."""
     max_new_tokens: int
     must_answer: bool = False
+    probe: "Observation | None" = None
+    """The prompt on which answers are scored for EAGER's margins, if that is not this one."""
+
+    @property
+    def probed(self) -> "Observation":
+        return self.probe or self
 
     @property
     def frames(self) -> list[Frame]:

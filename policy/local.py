@@ -8,8 +8,9 @@ from ..engine.device import Stopwatch
 from ..engine.language_model import PackedLM
 from ..engine.models.families import family_of
 from ..engine.out_of_memory import memory_advice
-from ..engine.renderer import Example, Renderer
+from ..engine.renderer import Renderer
 from ..engine.sampling.sampler import Job, Sampler
+from ..engine.sequences import Example
 from ..engine.vision.loader import FrameLoader
 from ..engine.vision.tower import VisionTower
 from ..env import EnvConfig, Question, VideoError
@@ -70,7 +71,7 @@ class LocalPolicy(BasePolicy):
             temperature=request.sampling.temperature,
             seed=request.seed,
             grammar=observation.grammar if request.sampling.constrain else None,
-            probes=self.renderer.probes(prompt, request.probes, free_text=not observation.letters),
+            probes=self.renderer.probes(observation, request.probes),
         )
 
     def _completion(self, job: Job) -> Completion:

@@ -10,7 +10,7 @@ import torch
 
 from ..engine.packing import pack
 from ..engine.plain import chat_messages, plain_logprobs, processor_inputs
-from ..engine.renderer import Example
+from ..engine.sequences import Example
 from ..env import Observation
 from .config import SamplingConfig
 from .local import LocalPolicy
@@ -65,7 +65,7 @@ def measure_parity(
                     ]
                     .sum()
                     .item()
-                    for probe in policy.renderer.probes(example.prompt, observation.letters)
+                    for probe in policy.renderer.probes(observation, observation.letters)
                 ]
             differences = np.subtract(completion.option_logprobs or [], options)
             margins += list(differences[1:] - differences[0])

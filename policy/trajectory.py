@@ -11,7 +11,7 @@ from ..env.question import Span
 from .config import SamplingConfig
 
 if TYPE_CHECKING:
-    from ..engine.renderer import Example
+    from ..engine.sequences import Example
 
 Role = Literal["policy", "observer", "judge"]
 

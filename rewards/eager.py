@@ -5,62 +5,60 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import repeat
 from numbers import Real
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
+from pydantic import Field
 
 from ..env import Question
-from ..errors import InputError, require_at_least
+from ..errors import InputError
 from ..plugins import look_up
 from ..policy import Trajectory
+from ..settings import Count, NonNegative, Positive, Settings
 
 REWARDS: dict[str, Callable[[Trajectory], float]] = {}
 """Users' own terms, which `reward_funcs` names."""
+_BUILT_IN = ("gain", "summary", "stop", "format", "grounding")
 
 
 @dataclass(frozen=True, kw_only=True)
-class RewardConfig:
+class RewardConfig(Settings):
     """The defaults keep two orders. A right answer earns at least 1, and a wrong one at most 0.15. One more turn costs
     over 0.05, and can earn at most that. `docs/ablations.md` shows what a higher price on turns does."""
 
-    gain_weight: float = 0.04
+    gain_weight: NonNegative = 0.04
     """Weight of confidence gain."""
-    summary_weight: float = 0.01
+    summary_weight: NonNegative = 0.01
     """Weight of summary adequacy."""
-    stop_weight: float = 1.0
+    stop_weight: NonNegative = 1.0
     """Weight of early stop, the term that pays for a right answer."""
-    format_weight: float = 0.1
+    format_weight: NonNegative = 0.1
     """Weight of an episode whose replies are all valid."""
-    grounding_weight: float = 0.0
+    grounding_weight: NonNegative = 0.0
     """Weight of a right answer's IoU between its cited interval and the evidence. Needs cite."""
     reward_funcs: tuple[str, ...] = ()
     """Further terms, by their names in your plugins."""
     reward_weights: tuple[float, ...] = ()
     """One for each of reward_funcs. Default: 1 each."""
-    gain_cap: float | None = 1.0
+    gain_cap: NonNegative | None = 1.0
     """Most confidence gain that an episode can earn, before its weight; null for no cap."""
     gain_over: Literal["best", "previous"] = "best"
     """The margin that a turn must beat: the best so far, or the previous one as in the paper."""
-    stop_beta: float = 0.05
+    stop_beta: NonNegative = 0.05
     """Bonus for each turn by which a right answer precedes stop_turn."""
-    stop_turn: int | None = None
+    stop_turn: Count | None = None
     """The paper's T_stop. Default: max_turns."""
-    late_reward: float = 1.0
+    late_reward: NonNegative = 1.0
     """Early stop's value for a right answer after stop_turn."""
-    gamma: float = 0.99
+    gamma: Annotated[float, Field(gt=0, le=1)] = 0.99
     """Discount per turn."""
-    margin_temperature: float = 1.0
+    margin_temperature: Positive = 1.0
     """Calibration temperature of the options' logits."""
 
     def __post_init__(self) -> None:
-        weights = ("gain_weight", "summary_weight", "stop_weight", "format_weight", "grounding_weight")
-        require_at_least(self, 0, *weights, "gain_cap", "stop_beta", "late_reward")
-        require_at_least(self, 0, "gamma", "margin_temperature", "stop_turn", strictly=True)
-        if self.gamma > 1:
-            raise InputError(f"gamma must be at most 1, got {self.gamma}")
+        super().__post_init__()
         for name in self.reward_funcs:
-            look_up(REWARDS, "reward_funcs", name)
-            if f"{name}_weight" in weights or self.reward_funcs.count(name) > 1:
+            if name in _BUILT_IN or self.reward_funcs.count(name) > 1:
                 raise InputError(f"reward_funcs: there is already a term called {name!r}; rename or remove one")
         given = self.reward_weights
         if given and (len(given) != len(self.reward_funcs) or not all(map(math.isfinite, given))):
@@ -134,7 +132,7 @@ def grounding(trajectory: Trajectory) -> float:
 
 
 def own_term(trajectory: Trajectory, name: str) -> float:
-    value = REWARDS[name](trajectory)
+    value = look_up(REWARDS, "reward_funcs", name)(trajectory)
     if not (isinstance(value, Real | np.bool_) and math.isfinite(value)):
         raise InputError(f"reward {name} gave {value!r} on question {trajectory.question.id}; return a finite number")
     return float(value)

@@ -1,32 +1,34 @@
 """GRPO's settings."""
 
 from dataclasses import dataclass
+from typing import Annotated, Literal
 
-from ..errors import InputError, require_at_least
+from pydantic import Field
+
+from ..errors import InputError
+from ..settings import Count, NonNegative, Positive
 from ..training.config import TrainConfig
 
 
 @dataclass(frozen=True, kw_only=True)
 class GrpoConfig(TrainConfig):
-    questions_per_step: int = 8
+    questions_per_step: Count = 8
     """Questions in a batch, over all ranks."""
-    num_generations: int = 8
+    num_generations: Annotated[int, Field(ge=2)] = 8
     """Episodes for each question."""
-    num_iterations: int = 1
+    num_iterations: Count = 1
     """Updates on each batch; each counts as a step."""
-    temperature: float = 1.0
-    beta: float = 0.001
+    temperature: Positive = 1.0
+    beta: NonNegative = 0.001
     """Weight of the KL divergence from the starting policy; 0 keeps no reference model."""
-    epsilon: float = 0.2
+    epsilon: Positive = 0.2
     """The probability ratio is clipped to 1 +- epsilon."""
-    max_sampler_gap: float = 0.5
-    """Stop if sampler and trainer differ by more than this in the mean log-probability of a token."""
+    scale_rewards: Literal["none", "group"] = "none"
+    """group divides advantages by their group's deviation, as the paper does. That makes tiny differences large."""
+    max_sampler_gap: Positive | None = None
+    """Stop if sampler and trainer differ by more in a token's mean log-probability. Default: 0.001, or 0.05 in bf16."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_at_least(self, 1, "questions_per_step", "num_iterations")
-        require_at_least(self, 2, "num_generations")
-        require_at_least(self, 0, "beta")
-        require_at_least(self, 0, "temperature", "epsilon", "max_sampler_gap", strictly=True)
         if self.save_steps % self.num_iterations:
             raise InputError("save_steps must be a multiple of num_iterations: a checkpoint does not hold a batch")

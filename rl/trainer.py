@@ -11,7 +11,7 @@ from transformers import TrainingArguments
 
 from ..engine.device import upload
 from ..engine.packing import Pack
-from ..engine.renderer import Example
+from ..engine.sequences import Example
 from ..env import Question
 from ..errors import InputError
 from ..evaluation import trajectory_record
@@ -173,7 +173,7 @@ class GrpoTrainer(ResumableTrainer):
         own = float(sum(self.batch.gaps)), self.batch.tokens
         self.tally("sampler_gap", *own)
         gap, tokens = np.sum(gather(own), 0)
-        if gap > self.config.max_sampler_gap * tokens:
+        if gap > (self.config.max_sampler_gap or 0.05) * tokens:
             raise InputError(
                 f"sampler and trainer differ by {gap / tokens:.3g} in the mean log-probability of a token, above "
                 f"max_sampler_gap ({self.config.max_sampler_gap}). Run `foveate check` on this model and device, and "

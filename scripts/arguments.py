@@ -1,11 +1,7 @@
 """Fill typed dataclasses from a YAML file and from flags, the same way for every command."""
 
 import argparse
-import ast
 import difflib
-import inspect
-import itertools
-import re
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import MISSING, Field, fields
@@ -13,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from pydantic import TypeAdapter, ValidationError
 
 from ..env import EnvConfig
 from ..errors import InputError
+from ..plugins import load_plugins
 from ..policy import saved_agent
+from ..settings import field_docs, validated
 
 RECIPES = Path(__file__).parent.parent / "configs"
 _MAX_CONFIG_BYTES = 2**20
@@ -44,8 +41,9 @@ def parse(
     parser = argparse.ArgumentParser(command, allow_abbrev=False, argument_default=argparse.SUPPRESS)
     parser.add_argument("--config", metavar="FILE", help="A YAML file with any of these keys, or a shipped recipe.")
     wants_help = bool({"-h", "--help"} & set(argv))
-    for name, (cls, field) in known.items():
-        _add_flag(parser, field, name in positional, _help(cls, field) if wants_help else "")
+    docs = {name: text for cls in classes for name, text in field_docs(cls).items()} if wants_help else {}
+    for name, (_, field) in known.items():
+        _add_flag(parser, field, name in positional, _help(field, docs.get(name, "")))
     flags, unknown = parser.parse_known_args(argv)
     if unknown:
         raise _unknown_key("the command line", unknown[0].lstrip("-").partition("=")[0], known)
@@ -62,6 +60,7 @@ def parse(
         f"--{name}" for name, (_, field) in known.items() if field.default is MISSING and name not in values
     ]:
         raise InputError(f"{command} needs {' and '.join(missing)}")
+    load_plugins(values.get("plugins", ()))
     values = defaults(values) | values
     if EnvConfig in classes and "model" in values and not values.get("base_url"):
         values = saved_agent(values["model"], values.get("agent")) | values
@@ -122,9 +121,9 @@ def _convert(source: str, field: Field[Any], value: str | list[str]) -> Any:
     if _is_list(field) and isinstance(value, str):
         value = [value] if value else []
     try:
-        return TypeAdapter(typing.cast(Any, field.type)).validate_python(value)
-    except ValidationError as error:
-        raise InputError(f"{source}: {field.name} is {value!r}: {error.errors()[0]['msg']}") from error
+        return validated(field, value)
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from error
 
 
 def _unknown_key(source: str, key: str, known: dict[str, Any]) -> InputError:
@@ -133,16 +132,6 @@ def _unknown_key(source: str, key: str, known: dict[str, Any]) -> InputError:
     return InputError(f"{source}: unknown key {key!r}; {remedy}")
 
 
-def _help(cls: type, field: Field[Any]) -> str:
+def _help(field: Field[Any], text: str) -> str:
     default = "" if field.default in (MISSING, None, ()) else f" Default: {field.default}."
-    return (field_docs(cls).get(field.name, "") + default).strip().replace("%", "%%")
-
-
-def field_docs(cls: type) -> dict[str, str]:
-    """The docstrings under a dataclass's fields."""
-    docs = {}
-    for base in reversed(cls.__mro__[:-1]):
-        for first, second in itertools.pairwise(ast.parse(inspect.getsource(base)).body[0].body):  # pyright: ignore
-            if isinstance(first, ast.AnnAssign) and isinstance(second, ast.Expr):
-                docs[ast.unparse(first.target)] = re.sub(r"\s+", " ", ast.literal_eval(second.value))
-    return docs
+    return (text + default).strip().replace("%", "%%")

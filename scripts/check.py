@@ -14,6 +14,7 @@ from ..env import EnvConfig, Observation, Question, VideoEnv, write_video
 from ..env.protocol import select_reply
 from ..errors import InputError
 from ..policy import ModelConfig, load_policy
+from ..settings import Settings
 from .arguments import parse
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ TOLERANCES = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Check:
+class Check(Settings):
     train_vision: bool = False
     """Compare the vision tower's gradients too."""
 

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from .. import evaluation
 from ..env import EnvConfig, Question, Video
-from ..errors import InputError, require_at_least
+from ..errors import InputError
 from ..evaluation.report.thumbnails import MAX_THUMBNAILS
 from ..policy import ModelConfig, SamplingConfig, load_policy
+from ..settings import Count, Natural, NonNegative, Settings
 from ..sft.dialogues import write_dialogues
 from ..sft.teacher import format_teacher, teach
 from ..storage.agent import FILE_NAME, save_agent
@@ -18,13 +19,13 @@ from .arguments import parse
 
 
 @dataclass(frozen=True, kw_only=True)
-class Output:
+class Output(Settings):
     output_dir: str
     """The folder to write to."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Ask:
+class Ask(Settings):
     video: str
     question: str
     options: tuple[str, ...] = ()
@@ -33,32 +34,30 @@ class Ask:
     """A folder for report.html, which shows the frames."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if len(self.options) == 1 or len(self.options) > 26:
             raise InputError(f"give 2 to 26 options, or none for an open-ended question; got {len(self.options)}")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Compare:
+class Compare(Settings):
     runs: tuple[str, ...]
     """The output folders of evaluations. Each is tested against the first."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Report:
+class Report(Settings):
     folder: str
     """The output folder of an evaluation, an ask or a training run."""
-    thumbnail_seconds: float = 600
+    thumbnail_seconds: NonNegative = 600
     """Most time to spend on decoding thumbnails."""
-    max_thumbnails: int = MAX_THUMBNAILS
+    max_thumbnails: Natural = MAX_THUMBNAILS
     """Most frames in the page, at about 6 kB each."""
-
-    def __post_init__(self) -> None:
-        require_at_least(self, 0, "thumbnail_seconds", "max_thumbnails")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Scripted(Output):
-    dialogues_per_question: int = 1
+    dialogues_per_question: Count = 1
     seed: int = 0
 
 

@@ -10,12 +10,13 @@ from typing import Any
 from ..env import EnvConfig
 from ..errors import InputError
 from ..policy import ModelConfig, saved_agent
+from ..settings import Settings
 from ..storage.agent import save_agent
 from .arguments import parse
 
 
 @dataclass(frozen=True, kw_only=True)
-class Merge:
+class Merge(Settings):
     model: str
     """A LoRA folder, or a LoRA on the hub."""
     output_dir: str

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any
 from ..engine.out_of_memory import memory_advice
 from ..env import EnvConfig, Question, VideoEnv, VideoError
 from ..errors import InputError
+from ..plugins import look_up
 from ..policy import ModelConfig
-from ..rewards import RewardConfig
+from ..rewards import REWARDS, RewardConfig
 from ..rl.config import GrpoConfig
 from ..sft.config import SftConfig
 from ..sft.dialogues import dialogue_agent, read_dialogues, replay
@@ -72,6 +73,8 @@ def grpo(argv: Sequence[str]) -> None:
 def require_earnable(questions: Sequence[Question], model: ModelConfig, rewards: RewardConfig, env: EnvConfig) -> None:
     """Refuse an agent that does not exist, and rewards that no episode could earn."""
     VideoEnv(questions, env)
+    for name in rewards.reward_funcs:
+        look_up(REWARDS, "reward_funcs", name)
     if rewards.grounding_weight and not (env.cite and any(question.evidence for question in questions)):
         raise InputError("grounding_weight needs --cite, and questions with evidence spans; add them, or set it to 0")
     wordy = sum(min(len(each.split()) for each in q.references) > _MATCHABLE_WORDS for q in questions)
@@ -127,6 +130,7 @@ def _models(
     from ..engine.loading import load_model
     from ..training.models import TrainingModels
 
+    model.require_local()
     set_seed(config.seed)  # A LoRA starts from the same values on every rank.
     if Path(model.model).exists():  # A LoRA must find its base from any working directory.
         model = replace(model, model=str(Path(model.model).resolve()))

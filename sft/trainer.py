@@ -8,13 +8,13 @@ import trl
 from datasets import Dataset
 
 from ..engine.packing import Pack
-from ..engine.renderer import Example
 from ..env import Question, VideoError
 from ..training.models import TrainingModels
 from ..training.resumable import ResumableTrainer
 from ..training.trainer import trainer_arguments
 from .config import SftConfig
 from .dialogues import Dialogue, Replay, replay
+from .examples import dialogue_examples
 
 
 class SftTrainer(ResumableTrainer, trl.SFTTrainer):  # pyright: ignore[reportIncompatibleMethodOverride]
@@ -50,7 +50,11 @@ class SftTrainer(ResumableTrainer, trl.SFTTrainer):  # pyright: ignore[reportInc
         batch, following = ([each for each in part.values() if isinstance(each, Replay)] for part in chosen)
         for replays in (batch, following):
             frame_loader.prefetch(frame for each in replays for seen, _ in each.lessons for frame in seen.frames)
-        examples = [example for each in batch for example in self.examples(each)]
+        examples = [
+            example
+            for each in batch
+            for example in dialogue_examples(each, self.models.policy.renderer, self.config.probe_loss)
+        ]
 
         def loss_sum(pack: Pack, features: list[torch.Tensor]) -> torch.Tensor:
             with self.stopwatch("forward"):
@@ -59,17 +63,6 @@ class SftTrainer(ResumableTrainer, trl.SFTTrainer):  # pyright: ignore[reportInc
             return -logprobs.sum()
 
         return self.backward(self.make_packs(examples), examples, loss_sum)
-
-    def examples(self, played: Replay) -> list[Example]:
-        """Loss falls on the replies alone, and with `probe_loss` on the answer after each prompt."""
-        renderer = self.models.policy.renderer
-        prompts = [renderer.prompt(observation) for observation, _ in played.lessons]
-        examples = [Example(prompt, renderer.reply(reply)) for prompt, (_, reply) in zip(prompts, played.lessons)]
-        if self.config.probe_loss:
-            free_text = not played.lessons[0][0].letters
-            prompts += [renderer.prompt(played.remembered)] if played.remembered else []
-            examples += [renderer.probes(prompt, [played.answer], free_text=free_text)[0] for prompt in prompts]
-        return examples
 
     def _send_telemetry(self) -> None:
         """TRL would report the run to the Hub."""

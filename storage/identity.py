@@ -13,7 +13,16 @@ from typing import Any
 from ..env import Question
 from .records import Record, digest
 
-SPEED_SETTINGS = ("batch_size", "compile", "gpu_memory_gb", "concurrency", "request_timeout_s", "max_retries")
+SPEED_SETTINGS = (
+    "batch_size",
+    "compile",
+    "gpu_memory_gb",
+    "concurrency",
+    "request_timeout_s",
+    "max_retries",
+    "embedding_dir",
+    "embedding_gb",
+)
 """These may change when a run continues."""
 _PACKAGES = ("foveate", "torch", "transformers", "peft", "llguidance", "av", "pillow")
 _PATHS = ("model", "observer", "judge", "data", "videos", "eval_data", "answers_file", "subtitle_dir")

@@ -6,11 +6,14 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
 
 from ..env import Question
-from ..errors import InputError, require_at_least
-from ..plugins import Plugins, look_up
+from ..errors import InputError
+from ..plugins import Plugins, load_plugins, look_up
+from ..settings import Count
 from .benchmarks import recognise
 from .distractors import with_distractors
 from .files import read_mapping, read_rows
@@ -48,7 +51,7 @@ class DataConfig(Plugins):
     """Keep only these categories, separated by commas: long, duration=long, or public for EgoSchema's 500."""
     skip_missing_videos: bool = False
     """Leave out the questions whose videos are missing, and say how many, instead of stopping."""
-    max_questions: int | None = None
+    max_questions: Count | None = None
     """Keep only this many questions, from the start."""
     subtitles: SubtitleUse = "auto"
     """Whether subtitles are shown. auto shows those that the file names, so Video-MME runs without."""
@@ -56,19 +59,10 @@ class DataConfig(Plugins):
     """The folder of subtitles; by default subtitles/ or subtitle/ beside the questions or the videos."""
     hints: bool = False
     """Show VideoEspresso's written evidence with each question."""
-    distractors: int = 0
+    distractors: Annotated[int, Field(ge=0, le=25)] = 0
     """Turn open-ended questions into multiple choice with this many wrong options, taken from other rows."""
     distractor_seed: int = 0
     """Decides which distractors are drawn, and their order."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_at_least(self, 1, "max_questions")
-        if not 0 <= self.distractors <= 25:
-            raise InputError(f"distractors must be from 0 to 25, got {self.distractors}")
-        for name, allowed in (("answer_format", get_args(AnswerFormat)), ("subtitles", get_args(SubtitleUse))):
-            if getattr(self, name) not in allowed:
-                raise InputError(f"{name} must be one of {', '.join(allowed)}, got {getattr(self, name)!r}")
 
     def held_out(self, data: str) -> "DataConfig":
         """Another file, read the same way, but without the settings that hold for this file alone."""
@@ -80,6 +74,7 @@ class DataConfig(Plugins):
 
     def load_and_count(self) -> tuple[list[Question], int]:
         """The questions, and how many `skip_missing_videos` left out."""
+        load_plugins(self.plugins)
         questions = _read_files(self)
         if self.distractors:
             questions = with_distractors(questions, self.distractors, self.distractor_seed)

@@ -19,6 +19,13 @@ def pytest_runtest_setup(item):
         pytest.skip("needs --slow")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_embedding_store(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FOVEATE_EMBEDDING_DIR", str(tmp_path_factory.mktemp("embeddings")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def data(tmp_path_factory):
     """A folder with four 20-second videos of two shapes, `questions.jsonl` and `dialogues.jsonl`."""

@@ -16,7 +16,7 @@ from transformers import IntervalStrategy, PrinterCallback, Trainer, TrainingArg
 
 from ..engine.out_of_memory import memory_advice
 from ..engine.packing import Pack, pack
-from ..engine.renderer import Example
+from ..engine.sequences import Example
 from ..env import Question
 from ..errors import InputError
 from ..evaluation import summarize, trajectory_record

@@ -9,7 +9,7 @@ import torch
 
 from ..engine.language_model import PackedLM
 from ..engine.packing import pack
-from ..engine.renderer import Example, Tokens
+from ..engine.sequences import Example, Tokens
 from ..errors import InputError
 from .master_weights import MasterWeights
 from .ranks import rank, rank_count

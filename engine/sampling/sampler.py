@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from ...policy.config import ModelConfig
+from ..config import EngineConfig
 from ..device import free_bytes, maybe_compiled, upload, varying
 from ..language_model import PackedLM
 from ..packing import Pack, pack
-from ..renderer import Example, Renderer, Tokens
+from ..renderer import Renderer
+from ..sequences import Example, Tokens
 from ..vision.loader import FrameLoader
 from .decode_step import DecodeStep, Graphs
 from .grammar import GrammarMasks
@@ -35,7 +36,7 @@ class Job:
 
 
 class Sampler:
-    def __init__(self, lm: PackedLM, frame_loader: FrameLoader, renderer: Renderer, config: ModelConfig) -> None:
+    def __init__(self, lm: PackedLM, frame_loader: FrameLoader, renderer: Renderer, config: EngineConfig) -> None:
         self.lm, self.frame_loader, self.config = lm, frame_loader, config
         self.stop_id = renderer.stop_id
         self.constraints = GrammarMasks(renderer, lm.head.out_features)

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from ...env import MEMORIES, VideoEnv
-from ...errors import InputError, require_at_least
+from ...errors import InputError
 from ...evaluation import is_finished
 from ...evaluation.ablation import write_ablation
 from ...plugins import look_up
 from ...policy import ModelConfig
+from ...settings import Count
 from ...sft.dialogues import dialogue_agent, read_dialogues, with_memory, write_dialogues
 from ...storage.agent import save_agent, saved_agent
 from ...tasks import DataConfig
@@ -43,13 +44,13 @@ class Ablate(Output):
     variants: tuple[str, ...] = _VARIANTS
     """Names in configs/ablations, or YAML files like those."""
     seeds: tuple[int, ...] = (0, 1, 2)
-    jobs: int = 1
+    jobs: Count = 1
     """Stages that run at once. They divide the cores and the GPUs among them."""
     launch_config: str | None = None
     """A file for `accelerate launch`, to train on all of a job's GPUs. Default: a stage uses one."""
 
     def __post_init__(self) -> None:
-        require_at_least(self, 1, "jobs")
+        super().__post_init__()
         for key, names in (("seeds", self.seeds), ("variants", [_title(name) for name in self.variants])):
             if not names or len(set(names)) < len(names):
                 raise InputError(f"{key} needs at least one entry, and none twice; got {list(names)}")

@@ -11,32 +11,29 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from ...errors import InputError, require_at_least
+from ...errors import InputError
+from ...settings import Count, Natural, Settings
 from ..arguments import parse
 
 _PEERS = {"grpo": "TRL GRPOTrainer", "sft": "TRL SFTTrainer", "evaluate": "transformers generate"}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Bench:
+class Bench(Settings):
     name: Literal["all", "grpo", "sft", "eval", "video", "scaling", "count"]
     """grpo, sft, eval or video, each against a peer; all, for those four; scaling, for growth in time and memory; or
     count, for the FLOPs and memory of the GPU's GRPO cases, on any machine."""
     output_dir: str = "runs/bench"
     cases: tuple[str, ...] = ()
     """Default: all that suit this machine."""
-    steps: int | None = None
+    steps: Count | None = None
     """Timed steps after one of warm-up. Default: 3."""
-    peer_steps: int | None = None
+    peer_steps: Natural | None = None
     """The same for the peer; 0 leaves it out. Default: steps."""
-    peer_batch: int | None = None
+    peer_batch: Count | None = None
     """The peer's micro-batch. Default: the fastest of a few, with and without checkpointing."""
     peer_checkpointing: bool = False
     """Whether the peer recomputes its layers at that micro-batch."""
-
-    def __post_init__(self) -> None:
-        require_at_least(self, 1, "steps", "peer_batch")
-        require_at_least(self, 0, "peer_steps")
 
 
 def main(argv: Sequence[str]) -> None:

@@ -35,6 +35,7 @@ class Demo(Output):
     seed: int = 0
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.task not in TASKS:
             raise InputError(f"task must be one of {', '.join(TASKS)}, got {self.task!r}")
 

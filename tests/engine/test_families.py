@@ -10,7 +10,8 @@ from foveate.engine.models.families import FAMILIES as MODEL_TYPES
 from foveate.engine.models.families import InternVL, Qwen3VL
 from foveate.engine.packing import pack
 from foveate.engine.plain import chat_messages, processor_inputs
-from foveate.engine.renderer import Example, Renderer
+from foveate.engine.renderer import Renderer
+from foveate.engine.sequences import Example
 from foveate.env import VideoEnv
 from foveate.errors import InputError
 from foveate.policy import ModelConfig, load_policy, roll_out

@@ -8,8 +8,8 @@ import torch
 from foveate.engine.attention import PaddedSegments
 from foveate.engine.packing import pack
 from foveate.engine.plain import chat_messages, processor_inputs
-from foveate.engine.renderer import Tokens
 from foveate.engine.sampling.tokens import pick
+from foveate.engine.sequences import Tokens
 from foveate.env import Frame, Video
 from foveate.policy import SamplingConfig, roll_out
 from hypothesis import given, settings
@@ -43,7 +43,7 @@ def test_ids_pixels_probes_and_bans_with_qwens_vocabulary(hub_qwen, questions):
     pixels = torch.cat([policy.family.preprocess(frame.pixels()) for frame in observation.frames])
     assert torch.equal(pixels, expected["pixel_values"])
     assert policy.renderer.frame_tokens((1920, 1080)) <= 256
-    assert [tokenizer.decode(probe.reply) for probe in policy.renderer.probes(prompt, "ABC")] == [">A", ">B", ">C"]
+    assert [tokenizer.decode(probe.reply) for probe in policy.renderer.probes(observation, "ABC")] == [">A", ">B", ">C"]
     banned = set(policy.lm.banned_ids)
     assert {151643, 151644, *range(151652, 151657), 151665, 151935} <= banned and not {151645, 151657} & banned
 

@@ -47,8 +47,8 @@ def test_flags_override_the_file_which_overrides_the_checkpoint(tuned, tmp_path)
         ("max_steps: 2.5", "max_steps is '2.5'"),
         ("env:\n  max_turns: 2", "line 1: keys are flat"),
         ("beta: 1\nbeta: 2", "line 2: beta is set twice"),
-        ("num_generations: 1", "num_generations must be at least 2"),
-        ("learning_rate: nan", "learning_rate must be"),
+        ("num_generations: 1", "num_generations is .1.: Input should be greater than or equal to 2"),
+        ("learning_rate: nan", "learning_rate is .nan.: Input should be a finite number"),
         ("gradient_accumulation_steps: 2", "questions_per_step"),
     ],
 )

@@ -16,8 +16,8 @@ import torch
 from filelock import FileLock
 from foveate.engine.language_model import PackedLM
 from foveate.engine.loading import load_model
-from foveate.engine.renderer import Example
 from foveate.engine.sampling.sampler import Sampler
+from foveate.engine.sequences import Example
 from foveate.env import Video, VideoEnv, VideoError
 from foveate.errors import InputError
 from foveate.policy import ModelConfig, Trajectory, load_policy

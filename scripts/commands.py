@@ -107,7 +107,7 @@ def questions(argv: Sequence[str]) -> None:
 
 def dialogues(argv: Sequence[str]) -> None:
     data, scripted, env = parse("foveate dialogues", [DataConfig, Scripted, EnvConfig], argv)
-    loaded, tries = labelled_questions(data), range(scripted.dialogues_per_question)
+    loaded, tries = data.load_labelled(), range(scripted.dialogues_per_question)
     written = [teach(q, format_teacher, env, f"{scripted.seed} {q.id} {n}") for q in loaded for n in tries]
     path = Path(scripted.output_dir, "dialogues.jsonl")
     for taken in filter(Path.exists, (path, path.with_name(FILE_NAME))):
@@ -116,15 +116,3 @@ def dialogues(argv: Sequence[str]) -> None:
     write_dialogues(path, written)
     save_agent(env, path.parent)
     print(f"Wrote {len(written)} dialogues to {path}")
-
-
-def labelled_questions(data: DataConfig, *, all_videos: bool = True) -> list[Question]:
-    """Questions to learn from, each with its answer and, with `all_videos`, its video."""
-    loaded = data.load()
-    if hidden := [question.id for question in loaded if question.answer is None]:
-        raise InputError(
-            f"{data.data}: {len(hidden)} questions have no answer, such as {hidden[0]}; use a labelled split"
-        )
-    if all_videos:
-        require_videos(loaded)
-    return loaded

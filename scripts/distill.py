@@ -11,13 +11,12 @@ from ..sft.config import DistillConfig, TeacherSampling
 from ..sft.distill import distill
 from ..tasks import DataConfig
 from .arguments import parse
-from .commands import labelled_questions
 
 
 def main(argv: Sequence[str]) -> None:
     classes = [ModelConfig, DataConfig, DistillConfig, EnvConfig, TeacherSampling]
     model, data, config, env, sampling = parse("foveate distill", classes, argv)
-    VideoEnv(questions := labelled_questions(data), env)
+    VideoEnv(questions := data.load_labelled(), env)
     if not (results := distill(model, env, sampling, config, questions)):
         return
     print(_synopsis(results, Path(config.output_dir)))

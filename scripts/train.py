@@ -25,7 +25,6 @@ from ..training.config import TrainConfig
 from ..training.faults import require_mostly_readable
 from ..training.run import Run
 from .arguments import parse
-from .commands import labelled_questions
 
 if TYPE_CHECKING:
     from ..training.models import TrainingModels
@@ -58,7 +57,7 @@ def sft(argv: Sequence[str]) -> None:
 
 def grpo(argv: Sequence[str]) -> None:
     model, data, config, rewards, env = configs = parse("train_grpo.py", GRPO_CLASSES, argv)
-    questions = labelled_questions(data, all_videos=False)
+    questions = data.load_labelled(all_videos=False)
     require_earnable(questions, model, rewards, env)
     if not (run := _unfinished_run(configs, questions)):
         return
@@ -117,7 +116,7 @@ def _unfinished_run(configs: Sequence[Any], questions: Sequence[Question], repli
 def _eval_questions(config: TrainConfig, data: DataConfig, env: EnvConfig) -> list[Question]:
     if not config.eval_data:
         return []
-    questions = labelled_questions(data.held_out(config.eval_data), all_videos=False)
+    questions = data.held_out(config.eval_data).load_labelled(all_videos=False)
     require_mostly_readable([question.video_path for question in questions], env)
     return questions
 

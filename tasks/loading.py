@@ -72,6 +72,18 @@ class DataConfig(Plugins):
         """Read the questions. No video is opened, and none needs to exist."""
         return self.load_and_count()[0]
 
+    def load_labelled(self, all_videos: bool = True) -> list[Question]:
+        """Questions to learn from, each with its answer and, with `all_videos`, its video."""
+        questions = self.load()
+        hidden = [question.id for question in questions if question.answer is None]
+        if hidden:
+            raise InputError(
+                f"{self.data}: {len(hidden)} questions have no answer, such as {hidden[0]}; use a labelled split"
+            )
+        if all_videos:
+            require_videos(questions)
+        return questions
+
     def load_and_count(self) -> tuple[list[Question], int]:
         """The questions, and how many `skip_missing_videos` left out."""
         load_plugins(self.plugins)

@@ -18,7 +18,7 @@ from ...sft.dialogues import dialogue_agent, read_dialogues, with_memory, write_
 from ...storage.agent import save_agent, saved_agent
 from ...tasks import DataConfig
 from ..arguments import RECIPES, find_config, parse, read_config
-from ..commands import EVAL_CLASSES, Output, labelled_questions
+from ..commands import EVAL_CLASSES, Output
 from ..train import GRPO_CLASSES, SFT_CLASSES, require_earnable
 from .stages import Stage, run_stages
 
@@ -83,7 +83,7 @@ class Plan:
         self.grpo = read_config(ablate.grpo_config) | model | data
         _, config, self.env = _parsed("train_sft", self.sft, ablate.sft_config)
         self.dialogues = read_dialogues(config.data, config.videos)
-        self._questions = cache(lambda data: labelled_questions(data, all_videos=data.data == ablate.eval_data))
+        self._questions = cache(lambda data: data.load_labelled(all_videos=data.data == ablate.eval_data))
         self._restated = cache(self._restate)
         self._planned: dict[Path, Stage] = {}
 

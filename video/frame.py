@@ -10,7 +10,7 @@ from .reader import Video
 
 @dataclass(frozen=True)
 class Frame:
-    """A moment of a video. Pixels are decoded only on demand, so a frame met before costs nothing."""
+    """A moment of a video. Pixels are decoded only on demand, so making a `Frame` costs nothing."""
 
     video: Video = field(compare=False, repr=False)
     time_s: float
@@ -34,7 +34,13 @@ class Frame:
 
 
 def read_frames(frames: Sequence[Frame]) -> list[np.ndarray]:
-    """The pixels of frames of one video, decoded in one pass."""
+    """Return the pixels of several frames of one video, decoded in one pass."""
     images = frames[0].video.frames_at([frame.time_s for frame in frames])
-    regions = [frame.region for frame in frames]
-    return [image[box[1] : box[3], box[0] : box[2]].copy() if box else image for image, box in zip(images, regions)]
+    return [_crop(image, frame.region) for image, frame in zip(images, frames)]
+
+
+def _crop(image: np.ndarray, region: tuple[int, int, int, int] | None) -> np.ndarray:
+    if not region:
+        return image
+    left, top, right, bottom = region
+    return image[top:bottom, left:right].copy()

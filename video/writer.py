@@ -28,16 +28,20 @@ def write_video(
         options: Any other options of FFmpeg's libx264 encoder.
     """
     images = iter(frames)
-    if (first := next(images, None)) is None:
+    first = next(images, None)
+    if first is None:
         raise ValueError(f"no frames to write to {os.fspath(path)}")
     if not fps > 0:
         raise ValueError(f"fps must be positive, got {fps}")
     settings = {"g": str(gop), "crf": str(crf), "preset": preset, "colorspace": "smpte170m", **(options or {})}
     with av.open(f"file:{os.fspath(path)}", "w") as container:
         stream = container.add_stream("libx264", Fraction(fps).limit_denominator(1001), settings)
-        stream.height, stream.width = first.shape[:2]
-        # Halved colour resolution needs even sides.
-        stream.pix_fmt = "yuv444p" if stream.height % 2 or stream.width % 2 else "yuv420p"
+        height, width = first.shape[:2]
+        stream.height = height
+        stream.width = width
+        # yuv420p halves the resolution of colour, so it needs even sides.
+        has_even_sides = height % 2 == 0 and width % 2 == 0
+        stream.pix_fmt = "yuv420p" if has_even_sides else "yuv444p"
         # PyAV's default splits each frame into slices, which makes the file depend on the number of cores.
         stream.thread_count = 1
         for image in itertools.chain([first], images):

@@ -11,7 +11,7 @@ import av
 import numpy as np
 import pytest
 from clips import COUNT, FPS, MARK, SIZE, index_of, join, mark_of, picture, remux, write_clip, write_sound
-from foveate.video import seeking as decoding
+from foveate.video import decoding, demuxing, seeking
 from foveate.video.reader import Video, VideoError
 from foveate.video.writer import write_video
 
@@ -72,7 +72,7 @@ def clip(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def small_clips_take_the_paths_of_large_ones(monkeypatch):
     monkeypatch.setattr(decoding, "_PIXELS_PER_THREAD", 1)
-    monkeypatch.setattr(decoding, "_READ_ON_S", 0)
+    monkeypatch.setattr(seeking, "_READ_ON_S", 0)
 
 
 def assert_shows(path, indices: Sequence[int] = range(COUNT), times_s=None, size=SIZE):
@@ -298,7 +298,7 @@ def test_decord_missing(clip, monkeypatch):
 def test_write_video(size, tmp_path):
     write_video(path := tmp_path / "a.mp4", (picture(i, size) for i in range(COUNT)), FPS, gop=10)
     assert_shows(path, size=size)
-    with decoding.open_file(str(path)) as container:
+    with demuxing.open_file(str(path)) as container:
         assert sum(packet.is_keyframe for packet in container.demux()) >= COUNT / 10
 
 

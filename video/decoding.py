@@ -1,0 +1,177 @@
+"""Decode the frames on screen at given times, called targets. All times here are ticks of the stream's time base.
+
+Reading packets is cheap and decoding them is not. So we first read ahead to learn which packet holds each wanted
+frame (see `seeking`), then decode only what that packet depends on, one group of pictures per thread. Whenever that
+does not give the very frames that were planned, plain decoding of every packet takes over.
+"""
+
+import itertools
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from typing import NamedTuple
+
+import av
+import numpy as np
+from av.codec.context import ThreadType
+from av.error import FFmpegError
+from av.video.codeccontext import VideoCodecContext
+from av.video.frame import PictureType
+
+from .demuxing import Demuxer, Track
+from .errors import DamagedStream
+from .seeking import PacketRun, SeekPlanner
+
+Picture = tuple[int, np.ndarray]
+"""A frame's presentation time, and its pixels."""
+Render = Callable[[av.VideoFrame], np.ndarray]
+"""A function that turns a decoded frame into pixels."""
+
+_PIXELS_PER_THREAD = 4_000_000
+"""Less decoding than this does not pay for starting a thread."""
+_RUNS_AHEAD_PER_THREAD = 4
+_END_OF_STREAM = None
+"""Given in place of a packet, this makes a decoder return the frames that it still holds."""
+
+
+class _TimedFrame(NamedTuple):
+    time: int
+    frame: av.VideoFrame
+
+
+def read_pictures(track: Track, targets: Iterable[int], render: Render, threads: int) -> dict[int, Picture]:
+    """Return the frame on screen at each target."""
+    sorted_targets = sorted(set(targets))
+    if not track.timed:
+        return _decode_plainly(track, sorted_targets, render)
+    with closing(Demuxer(track)) as demuxer:
+        planned = SeekPlanner(demuxer).runs(sorted_targets)
+        # The longest runs go first, so that the threads finish together. The rest are planned as threads become free.
+        first_runs = list(itertools.islice(planned, _RUNS_AHEAD_PER_THREAD * threads))
+        first_runs.sort(key=lambda run: len(run.packets), reverse=True)
+        runs = itertools.chain(first_runs, planned)
+
+        width, height = track.size
+        pixels = sum(len(run.packets) for run in first_runs) * width * height
+        threads = max(min(threads, pixels // _PIXELS_PER_THREAD), 1)
+        workers = min(threads, len(first_runs))
+        if workers == 1:
+            return _decode_runs(track, demuxer.stream.codec_context, runs, render, threads)
+        return _decode_in_parallel(track, runs, render, workers, threads // workers)
+
+
+def _decode_in_parallel(
+    track: Track, runs: Iterator[PacketRun], render: Render, workers: int, threads_per_worker: int
+) -> dict[int, Picture]:
+    lock = threading.Lock()
+
+    def next_run() -> PacketRun | None:
+        with lock:
+            return next(runs, None)
+
+    def work(_worker: int) -> dict[int, Picture]:
+        # Only an opened file gives a decoder that knows the container's colour tags and rotation.
+        container, stream = track.open()
+        with container:
+            remaining_runs = iter(next_run, None)
+            return _decode_runs(track, stream.codec_context, remaining_runs, render, threads_per_worker)
+
+    pictures: dict[int, Picture] = {}
+    with ThreadPoolExecutor(workers) as pool:
+        for part in pool.map(work, range(workers)):
+            pictures.update(part)
+    return pictures
+
+
+def _decode_runs(
+    track: Track, codec: VideoCodecContext, runs: Iterable[PacketRun], render: Render, threads: int
+) -> dict[int, Picture]:
+    codec.thread_count = threads
+    codec.thread_type = ThreadType.AUTO
+    pictures: dict[int, Picture] = {}
+    for run in runs:
+        found = None
+        if not run.needs_plain_decoding:
+            with suppress(FFmpegError, DamagedStream):
+                found = _decode_run(codec, run, render)
+        if not found:
+            found = _decode_plainly(track, list(run.wanted), render)
+        pictures.update(found)
+    return pictures
+
+
+def _decode_run(codec: VideoCodecContext, run: PacketRun, render: Render) -> dict[int, Picture] | None:
+    """Decode no more than the wanted frames need. Return None unless every one of them came out."""
+    wanted_pts = set(run.wanted.values())
+    # Told to skip "non-reference" frames, the decoders of other codecs also skip some that later frames depend on.
+    can_skip = codec.name in ("h264", "hevc")
+    images: dict[int, np.ndarray] = {}
+    codec.flush_buffers()
+    for packet in (*run.packets, _END_OF_STREAM):
+        if can_skip and packet is not None:
+            codec.skip_frame = "DEFAULT" if packet.pts in wanted_pts else "NONREF"
+        for frame in _decode_packet(codec, packet):
+            if frame.pts in wanted_pts:
+                images[frame.pts] = render(frame)
+    if len(images) < len(wanted_pts):
+        return None
+    return {target: (pts, images[pts]) for target, pts in run.wanted.items()}
+
+
+def _decode_packet(codec: VideoCodecContext, packet: av.Packet | None) -> list[av.VideoFrame]:
+    frames = codec.decode(packet)
+    if any(frame.is_corrupt for frame in frames):
+        raise DamagedStream("a frame is damaged")
+    return frames
+
+
+def _decode_plainly(track: Track, targets: list[int], render: Render) -> dict[int, Picture]:
+    """Decode every frame from before the first target to the last, as a player does."""
+    with closing(Demuxer(track)) as demuxer:
+        for packets in demuxer.seek_attempts(targets[0]):
+            frames = _timed_frames(track, demuxer.stream.codec_context, packets)
+            first = next(frames, None)
+            if first is None:
+                continue
+            if first.time <= targets[0] or demuxer.at_beginning:
+                return _pictures_at(targets, first, frames, render)
+    raise DamagedStream("no frame can be decoded")
+
+
+def _timed_frames(track: Track, codec: VideoCodecContext, packets: Iterator[av.Packet]) -> Iterator[_TimedFrame]:
+    """Decode every packet, and yield each frame with the time at which it is shown."""
+    if not codec.is_open:
+        codec.thread_count = 1
+    time = track.start - track.interval
+    # Decoding times run ahead of the frames that come out by the decoder's fixed delay, which the first one reveals.
+    delay = 0 if track.timed else None
+    for packet in itertools.chain(packets, [_END_OF_STREAM]):
+        for frame in _decode_packet(codec, packet):
+            expected_time = time + track.interval
+            stamp = frame.pts if track.timed else frame.dts
+            if stamp is None:
+                time = expected_time
+            else:
+                if delay is None:
+                    delay = stamp - expected_time
+                time = stamp - delay
+            yield _TimedFrame(time, frame)
+
+
+def _pictures_at(
+    targets: list[int], first: _TimedFrame, later_frames: Iterator[_TimedFrame], render: Render
+) -> dict[int, Picture]:
+    """Step through the frames in order, and render the one on screen at each target."""
+    pictures: dict[int, Picture] = {}
+    on_screen = first
+    upcoming = next(later_frames, None)
+    for target in targets:
+        while upcoming is not None and upcoming.time <= target:
+            on_screen = upcoming
+            upcoming = next(later_frames, None)
+        pictures[target] = (on_screen.time, render(on_screen.frame))
+    # A B-frame depends on a later frame, whose damage is reported only when that one comes out, so decode up to it.
+    while upcoming is not None and upcoming.frame.pict_type == PictureType.B:
+        upcoming = next(later_frames, None)
+    return pictures

@@ -5,7 +5,7 @@ one before, and inherits that one's slots for the rest. Every token keeps the po
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -13,8 +13,10 @@ from ..env import Frame
 from .attention import Segment
 from .sequences import Tokens
 
-_MIN_TOKENS = 16
-"""A branch this short, such as a probe, never starts a pack: it would repeat its whole prefix for a few tokens."""
+_SHORT_BRANCH = 16
+"""A branch shorter than this, such as a probe, may overfill a pack, as a new one would repeat its whole prefix."""
+_FIRST_FRAME_KEY = 2**30
+"""In a sort key, frames are numbered from here, above every token id."""
 
 
 @dataclass(eq=False)
@@ -37,17 +39,19 @@ class Pack:
 
     def add(self, sequence: Tokens, inherited: np.ndarray, length: int) -> np.ndarray:
         """Add the tokens between the inherited ones and `length`, and return the slots of them all."""
-        shared, count = len(inherited), length - len(inherited)
+        shared = len(inherited)
+        count = length - shared
         path = np.concatenate([inherited, np.arange(self.stop, self.stop + count)])
-        if count:
-            self.ids.append(sequence.ids[shared:length])
-            self.positions.append(sequence.positions[:, shared:length])
-            self.segments.append((count, path))
-            for start, end, frame in sequence.frames:
-                if shared <= start < length:
-                    self.frames.append(frame)
-                    self.frame_rows.append(path[start:end] - self.start)
-            self.stop += count
+        if count == 0:
+            return path
+        self.ids.append(sequence.ids[shared:length])
+        self.positions.append(sequence.positions[:, shared:length])
+        self.segments.append((count, path))
+        for start, end, frame in sequence.frames:
+            if shared <= start < length:
+                self.frames.append(frame)
+                self.frame_rows.append(path[start:end] - self.start)
+        self.stop += count
         return path
 
 
@@ -57,35 +61,89 @@ def pack(sequences: Sequence[Tokens], budget: int, *, cached: bool = False) -> l
     Each pack stands alone, and so holds whole sequences, even one that is longer. But if the packs are `cached`, slots
     count on across them, paths may lead back into earlier ones, and a long sequence is spread over several.
     """
-    numbers: dict[Frame, int] = {}
-    keys = [_key(sequence, numbers) for sequence in sequences]
+    if not sequences:
+        return []
+    keys = _sort_keys(sequences)
     packs = [Pack(0, 0)]
-    previous = path = np.empty(0, np.int64)
+    previous_key = np.empty(0, np.int64)
+    path = np.empty(0, np.int64)
     for index in sorted(range(len(keys)), key=lambda i: keys[i].tobytes()):
-        key, last = keys[index], packs[-1]
-        shared = _common_length(previous, key)
-        new = len(key) - shared
-        if len(last) and new and len(last) + new > budget + (budget // 8 if new < _MIN_TOKENS else 0):
-            packs.append(Pack(last.stop, last.stop) if cached else Pack(0, 0))
-            shared *= cached
-        previous, path, sequence = key, path[:shared], sequences[index]
-        while cached and (cut := _outside_frames(sequence, len(path) + budget)) + _MIN_TOKENS < len(key):
-            path = packs[-1].add(sequence, path, cut)
-            packs.append(Pack(packs[-1].stop, packs[-1].stop))
-        path = packs[-1].paths[index] = packs[-1].add(sequence, path, len(key))
-    return packs if sequences else []
+        sequence = sequences[index]
+        path = path[: _common_length(previous_key, keys[index])]
+        if not _has_room(packs[-1], len(sequence) - len(path), budget):
+            if cached:
+                packs.append(_pack_after(packs[-1]))
+            else:
+                packs.append(Pack(0, 0))
+                path = path[:0]
+        if cached:
+            for cut in _cuts(sequence, len(path), budget):
+                path = packs[-1].add(sequence, path, cut)
+                packs.append(_pack_after(packs[-1]))
+        path = packs[-1].add(sequence, path, len(sequence))
+        packs[-1].paths[index] = path
+        previous_key = keys[index]
+    return packs
+
+
+def pack_together(sequences: Sequence[Tokens], indices: Sequence[int]) -> Pack:
+    """One pack of the sequences at these indices, which its `paths` keep."""
+    if not indices:
+        return Pack(0, 0)
+    chosen = [sequences[index] for index in indices]
+    [whole] = pack(chosen, budget=sum(map(len, chosen)))
+    return replace(whole, paths={indices[number]: path for number, path in whole.paths.items()})
+
+
+def tree_size(sequences: Sequence[Tokens]) -> int:
+    """How many slots these sequences take when all that they share is held once."""
+    size = 0
+    previous_key = np.empty(0, np.int64)
+    for key in sorted(_sort_keys(sequences), key=np.ndarray.tobytes):
+        size += len(key) - _common_length(previous_key, key)
+        previous_key = key
+    return size
+
+
+def _has_room(current: Pack, new_tokens: int, budget: int) -> bool:
+    if len(current) == 0 or new_tokens == 0:
+        return True
+    if new_tokens < _SHORT_BRANCH:
+        budget += budget // 8
+    return len(current) + new_tokens <= budget
+
+
+def _pack_after(previous: Pack) -> Pack:
+    return Pack(previous.stop, previous.stop)
+
+
+def _cuts(sequence: Tokens, start: int, budget: int) -> list[int]:
+    """Where to cut the tokens after `start` into pieces of about `budget`. No cut falls inside a frame."""
+    cuts = []
+    cut = _outside_frames(sequence, start + budget)
+    while cut + _SHORT_BRANCH < len(sequence):
+        cuts.append(cut)
+        cut = _outside_frames(sequence, cut + budget)
+    return cuts
 
 
 def _outside_frames(sequence: Tokens, at: int) -> int:
-    return next((end for start, end, _ in sequence.frames if start < at < end), at)
+    for start, end, _ in sequence.frames:
+        if start < at < end:
+            return end
+    return at
 
 
-def _key(sequence: Tokens, numbers: dict[Frame, int]) -> np.ndarray:
-    """The ids, with each frame's placeholders told apart from those of other frames. Big-endian, so bytes sort."""
-    key = sequence.ids.astype(">i4")
-    for start, end, frame in sequence.frames:
-        key[start:end] = 2**30 + numbers.setdefault(frame, len(numbers))
-    return key
+def _sort_keys(sequences: Sequence[Tokens]) -> list[np.ndarray]:
+    """Each sequence's ids, with a frame's placeholders told apart from those of other frames."""
+    frame_numbers: dict[Frame, int] = {}
+    keys = []
+    for sequence in sequences:
+        key = sequence.ids.astype(">i4")  # Big-endian numbers sort as their bytes do.
+        for start, end, frame in sequence.frames:
+            key[start:end] = _FIRST_FRAME_KEY + frame_numbers.setdefault(frame, len(frame_numbers))
+        keys.append(key)
+    return keys
 
 
 def _common_length(a: np.ndarray, b: np.ndarray) -> int:

@@ -1,11 +1,11 @@
 """Token sequences as the model reads them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..env import Frame
+from ..env import Frame, VideoError
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,9 +25,13 @@ class Tokens:
         return int(self.positions[0, -1]) + 1  # A sequence ends in text, whose axes agree.
 
     def extended(self, ids: Sequence[int]) -> "Tokens":
-        more = np.broadcast_to(self.next_position + np.arange(len(ids)), (len(self.positions), len(ids)))
-        ids_after = np.concatenate([self.ids, np.asarray(ids, np.int64)])
-        return Tokens(ids_after, np.concatenate([self.positions, more], 1), self.frames)
+        axes = len(self.positions)
+        new_positions = np.broadcast_to(self.next_position + np.arange(len(ids)), (axes, len(ids)))
+        return Tokens(
+            ids=np.concatenate([self.ids, np.asarray(ids, np.int64)]),
+            positions=np.concatenate([self.positions, new_positions], 1),
+            frames=self.frames,
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +40,21 @@ class Example:
 
     prompt: Tokens
     reply: Sequence[int]
+    allowed: Sequence[np.ndarray] | None = None
+    """If the reply was sampled under a grammar: for each of its tokens, the tokens that could have been drawn there.
+
+    Each is an int32 bitmask, as llguidance writes them. Equal masks are one shared, read-only array.
+    """
 
     @property
     def inputs(self) -> Tokens:
         return self.prompt.extended(self.reply[:-1])
+
+
+def first_error(sequences: Sequence[Tokens], errors: Mapping[Frame, VideoError]) -> VideoError | None:
+    """The error of the first frame in these sequences that has one."""
+    for sequence in sequences:
+        for _, _, frame in sequence.frames:
+            if frame in errors:
+                return errors[frame]
+    return None

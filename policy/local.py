@@ -9,7 +9,8 @@ from ..engine.language_model import PackedLM
 from ..engine.models.families import family_of
 from ..engine.out_of_memory import memory_advice
 from ..engine.renderer import Renderer
-from ..engine.sampling.sampler import Job, Sampler
+from ..engine.sampling.jobs import Job, Sample
+from ..engine.sampling.sampler import Sampler
 from ..engine.sequences import Example
 from ..engine.vision.loader import FrameLoader
 from ..engine.vision.tower import VisionTower
@@ -50,16 +51,14 @@ class LocalPolicy(BasePolicy):
         self.sampler.release()
 
     def complete(self, requests: Sequence[Request]) -> list[Completion | VideoError]:
-        self.frame_loader.prefetch(
-            islice((frame for each in requests for frame in each.observation.frames), _HEAD_START)
-        )
+        frames = (frame for request in requests for frame in request.observation.frames)
+        self.frame_loader.prefetch(islice(frames, _HEAD_START))
         jobs = [self._job(request) for request in requests]
         with memory_advice("sampling", "batch_size, max_new_tokens, max_pixels or frames_per_turn"):
-            self.sampler.run(jobs)
-        failures, self.frame_loader.failures = self.frame_loader.failures, {}
+            results = self.sampler.run(jobs)
         return [
-            next((failures[frame] for *_, frame in job.prompt.frames if frame in failures), self._completion(job))
-            for job in jobs
+            result if isinstance(result, VideoError) else self._completion(job, result)
+            for job, result in zip(jobs, results)
         ]
 
     def _job(self, request: Request) -> Job:
@@ -74,12 +73,12 @@ class LocalPolicy(BasePolicy):
             probes=self.renderer.probes(observation, request.probes),
         )
 
-    def _completion(self, job: Job) -> Completion:
+    def _completion(self, job: Job, sample: Sample) -> Completion:
         return Completion(
-            text=self.renderer.decode(job.reply),
+            text=self.renderer.decode(sample.reply),
             prompt_tokens=len(job.prompt),
-            reply_tokens=len(job.reply),
-            option_logprobs=job.probe_logprobs or None,
-            example=Example(job.prompt, job.reply),
-            logprobs=job.logprobs,
+            reply_tokens=len(sample.reply),
+            option_logprobs=sample.probe_logprobs or None,
+            example=Example(job.prompt, sample.reply, sample.allowed or None),
+            logprobs=sample.logprobs,
         )

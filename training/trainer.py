@@ -142,14 +142,11 @@ class PackedTrainer(Trainer):
     def _readable(self, packs: Sequence[Pack], examples: Sequence[Example]) -> Iterator[tuple[Pack, list[Any]]]:
         """Each pack with its frames, less the turns that show a frame which cannot be decoded."""
         frame_loader = self.models.policy.frame_loader
-        for each, features in frame_loader.stream(packs, encoded=not self.models.lm.tower):
-            failures, frame_loader.failures = frame_loader.failures, {}
-            self.unreadable |= {frame.path: str(error) for frame, error in failures.items()}
-            for index in list(each.paths) if failures else []:
-                if any(frame in failures for *_, frame in examples[index].prompt.frames):
-                    del each.paths[index]
-            if each.paths:
-                yield each, features
+        sequences = [example.inputs for example in examples]
+        for loaded in frame_loader.readable(packs, sequences, encoded=not self.models.lm.tower):
+            self.unreadable |= {frame.path: str(error) for frame, error in loaded.errors.items()}
+            if loaded.pack.paths:
+                yield loaded.pack, loaded.features
 
     def _report_videos(self) -> None:
         paths = [self.videos[i] for i in self.batch_indices(self.state.global_step // self.steps_per_batch)]

@@ -1,6 +1,8 @@
 """One decoding step for many sequences, replayed from a CUDA graph on a GPU."""
 
+import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,36 +12,58 @@ from ..device import upload, varying
 from ..language_model import PackedLM
 
 
+class Capacity(NamedTuple):
+    slots: int
+    """Tokens in the cache."""
+    rows: int
+    """Sequences."""
+    width: int
+    """Tokens in the longest sequence."""
+
+    def grown_to(self, needed: "Capacity") -> "Capacity":
+        """This capacity, with each size that is too small raised to an eighth above what is needed."""
+        return Capacity(*(have if need <= have else need + need // 8 + 1 for need, have in zip(needed, self)))
+
+
 class DecodeStep:
     """Owns the cache and the buffers that graphs read. Graphs hold addresses, so they live no longer than these do.
 
     Sequences are rows of a table of cache slots. A last, spare row pads the batch up to a bucket.
     """
 
-    def __init__(self, lm: PackedLM, graphs: "Graphs | None", *, slots: int, rows: int, width: int) -> None:
-        self.lm, self.graphs, self.capacity = lm, graphs, (slots, rows, width)
-        self.spare_row = rows
-        self.cache = lm.new_cache(slots + 1)
-        zeros = lambda *shape: torch.zeros(shape, dtype=torch.long, device=lm.device)  # noqa: E731
-        self.table = varying(zeros(rows + 1, width).int(), 0, 1)
-        self.prompts = zeros(2, rows + 1)  # each prompt's length, and the position after it
-        self.tokens, self.rows = zeros(self.bucket(rows)), zeros(self.bucket(rows))
-        self.step = zeros()
+    def __init__(self, lm: PackedLM, graphs: "Graphs | None", capacity: Capacity) -> None:
+        self.lm = lm
+        self.graphs = graphs
+        self.spare_row = capacity.rows
+        self.spare_slot = capacity.slots
+        self.cache = lm.new_cache(capacity.slots + 1)
+        self.table = varying(self._zeros(capacity.rows + 1, capacity.width).int(), 0, 1)
+        self.prompts = self._zeros(2, capacity.rows + 1)  # Each prompt's length, and the position after it.
+        self.tokens = self._zeros(self.bucket(capacity.rows))
+        self.rows = self._zeros(self.bucket(capacity.rows))
+        self.step = self._zeros()
+        self._batch = 0
         self._captured: dict[int, tuple[torch.cuda.CUDAGraph, torch.Tensor]] = {}
 
     def bucket(self, rows: int) -> int:
         """The batch that runs for this many rows. On a GPU a step costs about the same up to 64 of them."""
         if self.graphs is None:
             return max(rows, 2) if self.lm.compiled else rows  # The compiler treats a size of 1 apart.
-        return 4 if rows <= 4 else 16 if rows <= 16 else -(-rows // 32) * 32
+        if rows <= 4:
+            return 4
+        if rows <= 16:
+            return 16
+        return math.ceil(rows / 32) * 32
 
     def start(self, paths: Sequence[np.ndarray], positions: Sequence[int], first_free: int, room: int) -> None:
         """Set up rows that continue these prompts, each with `room` slots of its own."""
-        table = np.full(self.table.shape, self.capacity[0], np.int32)  # The spare row writes to the spare slot.
+        table = np.full(self.table.shape, self.spare_slot, np.int32)  # The spare row writes to the spare slot.
         prompts = np.zeros(self.prompts.shape, np.int64)
         for row, (path, position) in enumerate(zip(paths, positions)):
-            table[row, : len(path) + room] = np.concatenate([path, first_free + row * room + np.arange(room)])
-            prompts[:, row] = len(path), position
+            own_slots = first_free + row * room + np.arange(room)
+            table[row, : len(path) + room] = np.concatenate([path, own_slots])
+            prompts[0, row] = len(path)
+            prompts[1, row] = position
         self.table.copy_(upload(table, self.table.device))
         self.prompts.copy_(upload(prompts, self.table.device))
         self.step.zero_()
@@ -63,11 +87,16 @@ class DecodeStep:
 
     def _forward(self) -> torch.Tensor:
         rows = self.rows[: self._batch].clone()
-        before, positions = self.prompts[:, rows] + self.step * (rows != self.spare_row)
-        attend = plan_lookup(self.table, rows, before + 1, self.lm.head_dim)
+        steps = torch.where(rows == self.spare_row, 0, self.step)
+        lengths, positions = self.prompts[:, rows] + steps
+        attend = plan_lookup(self.table, rows, lengths + 1, self.lm.head_dim)
         x = self.lm.body.embed_tokens(self.tokens[: self._batch])
         positions = positions.expand(self.lm.family.position_axes, -1)
-        return self.lm.logits(self.lm.run(x, positions, attend, self.cache, self.table[rows, before].long()))
+        new_slots = self.table[rows, lengths].long()
+        return self.lm.logits(self.lm.run(x, positions, attend, self.cache, new_slots))
+
+    def _zeros(self, *shape: int) -> torch.Tensor:
+        return torch.zeros(shape, dtype=torch.long, device=self.lm.device)
 
 
 class Graphs:
@@ -93,5 +122,6 @@ class Graphs:
             logits = forward()
             graph.capture_end()
         torch.cuda.current_stream().wait_stream(self._stream)
-        self._first = self._first or graph
+        if self._first is None:
+            self._first = graph
         return graph, logits

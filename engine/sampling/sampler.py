@@ -1,157 +1,228 @@
 """Sample replies in the training process: shared prefixes are prefilled once, and probes fork off the same cache."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 
+from ...env import Frame, VideoError
 from ..config import EngineConfig
 from ..device import free_bytes, maybe_compiled, upload, varying
 from ..language_model import PackedLM
-from ..packing import Pack, pack
+from ..packing import Pack, pack, tree_size
 from ..renderer import Renderer
-from ..sequences import Example, Tokens
+from ..sequences import Example, first_error
 from ..vision.loader import FrameLoader
-from .decode_step import DecodeStep, Graphs
+from .decode_step import Capacity, DecodeStep, Graphs
 from .grammar import GrammarMasks
+from .jobs import Job, Sample
 from .tokens import pick
 
 _CPU_CACHE_BYTES = 2**31
 
+Errors = dict[Frame, VideoError]
 
-@dataclass(kw_only=True, eq=False)
-class Job:
-    """One prompt to continue, to probe, or both. The sampler fills in the last three fields."""
 
-    prompt: Tokens
-    max_new_tokens: int
-    temperature: float = 0.0
-    seed: int = 0
-    grammar: str | None = None
-    probes: Sequence[Example] = ()
-    reply: list[int] = field(default_factory=list)
-    logprobs: list[float] = field(default_factory=list)
-    probe_logprobs: list[float] = field(default_factory=list)
+@dataclass(frozen=True)
+class _Batch:
+    """The rows that are being decoded. Some have ended, or only pad the batch."""
+
+    rows: np.ndarray
+    seeds: torch.Tensor
+    temperatures: torch.Tensor | None
+    """None if every row is greedy."""
 
 
 class Sampler:
     def __init__(self, lm: PackedLM, frame_loader: FrameLoader, renderer: Renderer, config: EngineConfig) -> None:
-        self.lm, self.frame_loader, self.config = lm, frame_loader, config
+        self.lm = lm
+        self.frame_loader = frame_loader
+        self.config = config
         self.stop_id = renderer.stop_id
         self.constraints = GrammarMasks(renderer, lm.head.out_features)
         self._on_gpu = lm.device.type == "cuda"
+        self.prefill_tokens = 16384 if self._on_gpu else 2048
         self._graphs = Graphs(lm.device) if self._on_gpu and lm.compiled else None
         self._decode_step: DecodeStep | None = None
-        self._capacity = (0, 0, 0)
-        self.prefill_tokens = 16384 if self._on_gpu else 2048
+        self._capacity = Capacity(slots=0, rows=0, width=0)
 
     def release(self) -> None:
         """Free the cache and the graphs. Needed when the weights move, and it leaves the memory to the update."""
         self._decode_step = None
 
     @torch.no_grad()
-    def run(self, jobs: Sequence[Job]) -> None:
+    def run(self, jobs: Sequence[Job]) -> list[Sample | VideoError]:
+        """Each job's sample, or the error of a frame that it shows and that cannot be read."""
+        results: dict[Job, Sample | VideoError] = {}
         for wave in self._waves(jobs):
-            self._run_wave(wave)
+            # A wave that meets unreadable frames starts again without the jobs that show them.
+            while wave:
+                results |= self._run_wave(wave)
+                wave = [job for job in wave if job not in results]
+        return [results[job] for job in jobs]
 
-    def _run_wave(self, wave: list[Job]) -> None:
+    def _run_wave(self, wave: list[Job]) -> dict[Job, Sample] | dict[Job, VideoError]:
+        """Every job's sample; or, if some frames cannot be read, only the errors of the jobs that show them."""
         writing = [job for job in wave if job.max_new_tokens]
         probes = [probe for job in wave for probe in job.probes]
-        packs = pack([job.prompt for job in writing] + [p.inputs for p in probes], self.prefill_tokens, cached=True)
-        paths = [path for _, path in sorted(item for each in packs for item in each.paths.items())]
-        prompt_paths, probe_paths = paths[: len(writing)], paths[len(writing) :]
+        sequences = [job.prompt for job in writing] + [probe.inputs for probe in probes]
+        packs = pack(sequences, self.prefill_tokens, cached=True)
+        paths = _paths_in_order(packs)
+        prompt_paths = paths[: len(writing)]
+        probe_paths = paths[len(writing) :]
 
+        prefilled = packs[-1].stop
         room = max(job.max_new_tokens for job in wave)
-        decode_step = self._reserve(packs[-1].stop + len(writing) * room, len(writing), max(map(len, paths)) + room)
-        last = np.array([path[-1] for path in prompt_paths], np.int64)
-        scored = [path[len(probe.prompt) - 1 :] for probe, path in zip(probes, probe_paths)]
-        wanted = np.unique(np.concatenate([last, *scored]))
-        outputs = self._prefill(packs, wanted, decode_step)
+        longest = max(map(len, paths))
+        needed = Capacity(slots=prefilled + len(writing) * room, rows=len(writing), width=longest + room)
+        decode_step = self._reserve(needed)
+
+        # The output at a slot predicts the token after it.
+        last_slots = np.array([path[-1] for path in prompt_paths], np.int64)
+        probe_slots = [path[len(probe.prompt) - 1 :] for probe, path in zip(probes, probe_paths)]
+        wanted_slots = np.unique(np.concatenate([last_slots, *probe_slots]))
+        outputs = self._prefill(packs, wanted_slots, decode_step)
+        if not isinstance(outputs, torch.Tensor):
+            return _failed_jobs(wave, errors=outputs)
+
+        samples = {job: Sample() for job in wave}
         with self.frame_loader.stopwatch("decode"):
             if writing:
-                decode_step.start(prompt_paths, [job.prompt.next_position for job in writing], packs[-1].stop, room)
-                self._write(writing, outputs[upload(wanted.searchsorted(last), outputs.device)], decode_step)
+                decode_step.start(prompt_paths, [job.prompt.next_position for job in writing], prefilled, room)
+                last_outputs = outputs[upload(wanted_slots.searchsorted(last_slots), self.lm.device)]
+                samples |= self._decode(writing, self.lm.logits(last_outputs), decode_step)
             if probes:
-                self._score(wave, outputs, wanted.searchsorted(np.concatenate(scored)))
+                scores = iter(self._score(probes, outputs, wanted_slots.searchsorted(np.concatenate(probe_slots))))
+                for job in wave:
+                    samples[job].probe_logprobs = [next(scores) for _ in job.probes]
+        return samples
 
-    def _prefill(self, packs: list[Pack], wanted: np.ndarray, decode_step: DecodeStep) -> torch.Tensor:
-        """Fill the cache, and return the last layer's output at the wanted slots."""
+    def _prefill(self, packs: list[Pack], wanted_slots: np.ndarray, decode_step: DecodeStep) -> torch.Tensor | Errors:
+        """Fill the cache, and return the last layer's output at the wanted slots, or else every unreadable frame."""
         outputs = []
-        for each, features in self.frame_loader.stream(packs):
+        errors: Errors = {}
+        for each, loaded in self.frame_loader.load(packs):
+            errors |= loaded.errors
+            if errors:
+                continue
             with self.frame_loader.stopwatch("prefill"):
-                rows = wanted[(wanted >= each.start) & (wanted < each.stop)] - each.start
-                outputs.append(self.lm.read(each, features, decode_step.cache)[upload(rows, self.lm.device)])
-        return torch.cat(outputs)
+                inside = (wanted_slots >= each.start) & (wanted_slots < each.stop)
+                rows = upload(wanted_slots[inside] - each.start, self.lm.device)
+                outputs.append(self.lm.read(each, loaded.of(each), decode_step.cache)[rows])
+        return errors or torch.cat(outputs)
 
-    def _score(self, jobs: Sequence[Job], outputs: torch.Tensor, rows: np.ndarray) -> None:
-        used, rows = np.unique(rows, return_inverse=True)
-        targets = np.concatenate([probe.reply for job in jobs for probe in job.probes])
-        logprobs = iter(self.lm.exact_logprobs(outputs[upload(used, outputs.device)], rows, targets).tolist())
-        for job in jobs:
-            job.probe_logprobs = [sum(next(logprobs) for _ in probe.reply) for probe in job.probes]
+    def _score(self, probes: Sequence[Example], outputs: torch.Tensor, rows: np.ndarray) -> list[float]:
+        """Each probe's log-probability. `rows` holds the row of `outputs` that predicts each of the probes' tokens."""
+        distinct_rows, rows_among_distinct = np.unique(rows, return_inverse=True)
+        distinct_outputs = outputs[upload(distinct_rows, self.lm.device)]
+        targets = np.concatenate([probe.reply for probe in probes])
+        logprobs = iter(self.lm.exact_logprobs(distinct_outputs, rows_among_distinct, targets).tolist())
+        return [sum(next(logprobs) for _ in probe.reply) for probe in probes]
 
-    def _write(self, jobs: Sequence[Job], outputs: torch.Tensor, decode_step: DecodeStep) -> None:
+    def _decode(self, jobs: Sequence[Job], logits: torch.Tensor, decode_step: DecodeStep) -> dict[Job, Sample]:
         """Decode until every reply has ended. The host looks at each token while the device computes the next step."""
-        device, draw = self.lm.device, maybe_compiled(pick, self.lm.compiled)
+        draw = maybe_compiled(pick, self.lm.compiled)
         self.constraints.start([job.grammar for job in jobs])
-        logits, rows = self.lm.logits(outputs), np.arange(len(jobs))
-        live, streams, heat = dict(enumerate(jobs)), None, None
+        samples = [Sample() for _ in jobs]
+        live = set(range(len(jobs)))
+        batch, logits = self._select(jobs, live, np.arange(len(jobs)), logits, decode_step)
         while live:
-            if streams is None or decode_step.bucket(len(live)) < len(rows):
-                kept = np.flatnonzero(np.isin(rows, list(live)))
-                padded = np.resize(kept, decode_step.bucket(len(kept)))
-                logits, rows = logits[upload(padded, device)], rows[padded]
-                streams = varying(upload(np.array([jobs[row].seed for row in rows]), device), 0)
-                temperatures = np.array([jobs[row].temperature for row in rows], np.float32)
-                heat = varying(upload(temperatures, device), 0) if temperatures.any() else None
-                rows[len(kept) :] = decode_step.spare_row
-                decode_step.select(rows)
-            masks = self.constraints.allowed(rows)
-            allowed = None if masks is None else varying(upload(masks, device), 0)
-            tokens, logprobs = draw(varying(logits, 0), streams, decode_step.step, heat, allowed)
-            fetched = [tensor.to("cpu", non_blocking=True) for tensor in (tokens, logprobs)]
+            if decode_step.bucket(len(live)) < len(batch.rows):
+                batch, logits = self._select(jobs, live, batch.rows, logits, decode_step)
+            masks = self.constraints.allowed(batch.rows)
+            allowed = None if masks is None else varying(upload(masks, self.lm.device), 0)
+            tokens, logprobs = draw(varying(logits, 0), batch.seeds, decode_step.step, batch.temperatures, allowed)
+            host_tokens = tokens.to("cpu", non_blocking=True)
+            host_logprobs = logprobs.to("cpu", non_blocking=True)
             arrived = torch.cuda.current_stream().record_event() if self._on_gpu else None
-            if any(len(job.reply) + 1 < job.max_new_tokens for job in live.values()):
+            if any(len(samples[row].reply) + 1 < jobs[row].max_new_tokens for row in live):
                 logits = decode_step.advance(tokens)
+
+            if masks is not None:  # The next step is queued, so the device does not wait for this.
+                for row, mask in zip(batch.rows.tolist(), masks):
+                    if row in live and jobs[row].grammar:
+                        samples[row].allowed.append(self.constraints.intern(mask))
             if arrived is not None:
                 arrived.synchronize()
-            self._record(live, rows, *fetched)
+            for row, token, logprob in zip(batch.rows.tolist(), host_tokens.tolist(), host_logprobs.tolist()):
+                if row in live and self._append(jobs[row], samples[row], row, token, logprob):
+                    live.remove(row)
+        return dict(zip(jobs, samples))
 
-    def _record(self, live: dict[int, Job], rows: np.ndarray, tokens: torch.Tensor, logprobs: torch.Tensor) -> None:
-        for row, token, logprob in zip(rows.tolist(), tokens.tolist(), logprobs.tolist()):
-            if job := live.get(row):
-                job.reply.append(token)
-                job.logprobs.append(logprob)
-                if token == self.stop_id or len(job.reply) == job.max_new_tokens:
-                    del live[row]
-                else:
-                    self.constraints.advance(row, token)
+    def _select(
+        self, jobs: Sequence[Job], live: set[int], rows: np.ndarray, logits: torch.Tensor, decode_step: DecodeStep
+    ) -> tuple[_Batch, torch.Tensor]:
+        """Keep the live ones of these rows and of their logits, padded to a batch size that the decode step runs."""
+        device = self.lm.device
+        kept = np.flatnonzero(np.isin(rows, list(live)))
+        padded = np.resize(kept, decode_step.bucket(len(kept)))
+        rows = rows[padded]
+        seeds = np.array([jobs[row].seed for row in rows])
+        temperatures = np.array([jobs[row].temperature for row in rows], np.float32)
+        rows[len(kept) :] = decode_step.spare_row
+        decode_step.select(rows)
+        batch = _Batch(
+            rows=rows,
+            seeds=varying(upload(seeds, device), 0),
+            temperatures=varying(upload(temperatures, device), 0) if temperatures.any() else None,
+        )
+        return batch, logits[upload(padded, device)]
 
-    def _reserve(self, *needed: int) -> DecodeStep:
-        """A decode_step with room for these slots, rows and columns. Sizes only grow, so that they soon settle."""
-        if self._decode_step is None or any(need > have for need, have in zip(needed, self._capacity)):
+    def _append(self, job: Job, sample: Sample, row: int, token: int, logprob: float) -> bool:
+        """Add a token to a reply, and return whether the reply has ended."""
+        sample.reply.append(token)
+        sample.logprobs.append(logprob)
+        if token == self.stop_id or len(sample.reply) == job.max_new_tokens:
+            return True
+        self.constraints.advance(row, token)
+        return False
+
+    def _reserve(self, needed: Capacity) -> DecodeStep:
+        """A decode step of at least this capacity. Sizes only grow, so that they soon settle."""
+        capacity = self._capacity.grown_to(needed)
+        if self._decode_step is None or capacity != self._capacity:
             self.release()
-            self._capacity = tuple(
-                have if need <= have else need + need // 8 + 1 for need, have in zip(needed, self._capacity)
-            )
-            slots, rows, width = self._capacity
-            self._decode_step = DecodeStep(self.lm, self._graphs, slots=slots, rows=rows, width=width)
+            self._capacity = capacity
+            self._decode_step = DecodeStep(self.lm, self._graphs, capacity)
         return self._decode_step
 
     def _waves(self, jobs: Sequence[Job]) -> Iterator[list[Job]]:
-        """Split jobs into batches whose cache fits in memory even if they shared nothing."""
-        slots = _CPU_CACHE_BYTES // self.lm.cache_bytes_per_token
-        if self._on_gpu:  # The other half is for the prefill's activations and the frames.
-            free = free_bytes(self.lm.device, self.config.gpu_memory_gb) // self.lm.cache_bytes_per_token
-            slots = (free + (self._capacity[0] if self._decode_step else 0)) // 2
-        wave, used = [], 0
+        """Split jobs into batches whose cache fits in memory even if no two jobs share a token."""
+        slots = self._cache_slots()
+        wave: list[Job] = []
+        prefilled = 0
+        room = 0
         for job in jobs:
-            size = len(job.prompt) + job.max_new_tokens + 8 * bool(job.probes) + sum(len(p.reply) for p in job.probes)
-            if wave and (used + size > slots or len(wave) == self.config.batch_size):
+            size = tree_size(job.prompts) + sum(len(probe.reply) for probe in job.probes)
+            # Every row of a wave has room for the longest reply.
+            needed = prefilled + size + (len(wave) + 1) * max(room, job.max_new_tokens)
+            if wave and (needed > slots or len(wave) == self.config.batch_size):
                 yield wave
-                wave, used = [], 0
+                wave = []
+                prefilled = 0
+                room = 0
             wave.append(job)
-            used += size
+            prefilled += size
+            room = max(room, job.max_new_tokens)
         if wave:
             yield wave
+
+    def _cache_slots(self) -> int:
+        """How many tokens the cache may hold."""
+        if not self._on_gpu:
+            return _CPU_CACHE_BYTES // self.lm.cache_bytes_per_token
+        slots = free_bytes(self.lm.device, self.config.gpu_memory_gb) // self.lm.cache_bytes_per_token
+        if self._decode_step is not None:
+            slots += self._capacity.slots
+        return slots // 2  # The other half is for the prefill's activations and the frames.
+
+
+def _paths_in_order(packs: Sequence[Pack]) -> list[np.ndarray]:
+    paths = {index: path for each in packs for index, path in each.paths.items()}
+    return [paths[index] for index in range(len(paths))]
+
+
+def _failed_jobs(jobs: Sequence[Job], errors: Errors) -> dict[Job, VideoError]:
+    found = {job: first_error(job.prompts, errors) for job in jobs}
+    return {job: error for job, error in found.items() if error is not None}

@@ -16,83 +16,90 @@ from .sequences import Example, Tokens
 
 _SLOT = "\ue000"
 """Stands for a message's text while the chat template is applied; a private-use character."""
-_TAG = re.compile("</?(think|tool_call)>")
+_CALL_TAGS = ("<tool_call>", "</tool_call>")
+_THINK_TAGS = ("<think>", "</think>")
 
 
 class Renderer:
     """Gives the ids that the model's own chat template and processor give, except that text is never markup."""
 
-    def __init__(self, family: Family) -> None:
-        self.family, self.tokenizer = family, family.processor.tokenizer
-        self._marked = Tokenizer.from_str(serialized := self.tokenizer.backend_tokenizer.to_str())
-        self._plain = Tokenizer.from_str(json.dumps(json.loads(serialized) | {"added_tokens": []}))
-        for tokenizer in (self._marked, self._plain):
+    def __init__(self, family: Family, think_token: bool = False) -> None:
+        self.family = family
+        self.tokenizer = family.processor.tokenizer
+        self._added = self.tokenizer.added_tokens_decoder
+        serialized = self.tokenizer.backend_tokenizer.to_str()
+        self._with_markup = Tokenizer.from_str(serialized)
+        self._without_markup = Tokenizer.from_str(json.dumps(json.loads(serialized) | {"added_tokens": []}))
+        for tokenizer in (self._with_markup, self._without_markup):
             tokenizer.no_padding()
             tokenizer.no_truncation()
-        self._text = lru_cache(maxsize=4096)(lambda text: self._plain.encode(text, add_special_tokens=False).ids)
-        self._markup = lru_cache(maxsize=64)(lambda text: self._marked.encode(text, add_special_tokens=False).ids)
-        known = self.tokenizer.added_tokens_decoder.items()
-        self.tags = {token.content: i for i, token in known if not token.special and _TAG.fullmatch(token.content)}
-        """The protocol's tags that the model writes as one added token."""
-        self._grid = lru_cache(maxsize=256)(family.grid)
+        self._text = lru_cache(maxsize=4096)(self._encode_text)
+        self._markup = lru_cache(maxsize=64)(self._encode_markup)
+        self._opening = lru_cache(maxsize=64)(self._split_opening)
         self._answers = lru_cache(maxsize=1024)(self._split_answers)
+        self._grid = lru_cache(maxsize=256)(family.grid)
         self._placeholder = self._markup(family.processor.image_token)[0]
 
-        before, between, self._closing = self._template("system", "user", add_generation_prompt=True)
+        wanted = (*_CALL_TAGS, *_THINK_TAGS) if think_token else _CALL_TAGS
+        self.tags = {each.content: i for i, each in self._added.items() if each.content in wanted and not each.special}
+        """The protocol's tags that the model writes as one added token."""
+
+        *_, self._closing = self._template("system", "user", add_generation_prompt=True)
         if "<think>" in self._closing:
             raise InputError("the model's chat template begins each reply with <think>; use its Instruct variant")
-        # The text after the last special token is tokenized together with the user's, as it would be in one string.
-        encoded, added = self._marked.encode(between, add_special_tokens=False), self.tokenizer.added_tokens_decoder
-        cut = max((end for i, (_, end) in zip(encoded.ids, encoded.offsets) if i in added), default=0)
-        self._around_instructions, self._user_lead = (before, between[:cut]), between[cut:]
-        *_, to_reply, after_reply = self._template("system", "user", "assistant")
-        self._reply_lead = to_reply.removeprefix(self._closing)
+        *_, before_reply, after_reply = self._template("system", "user", "assistant")
+        self._reply_lead = before_reply.removeprefix(self._closing)
         self.stop_id = self._markup(after_reply)[0]
-        if self.stop_id not in added:
+        if self.stop_id not in self._added:
             raise InputError(
                 "the model's chat template does not end a reply with a special token; use its original one"
             )
 
     def prompt(self, observation: Observation) -> Tokens:
-        ids = list(self._markup(observation.instructions.join(self._around_instructions)))
-        text, frames = self._user_lead, []
+        opening, text = self._opening(observation.instructions)
+        before_frame, after_frame = map(self._markup, self.family.frame_markup)
+        ids = list(self._markup(opening))
+        frames = []
         for part in observation.parts:
             if isinstance(part, str):
                 text += part
                 continue
-            before, after = map(self._markup, self.family.frame_markup)
-            ids += self._text(text) + before
-            frames.append((len(ids), len(ids) + self.frame_tokens(part.size), part))
-            ids += [self._placeholder] * self.frame_tokens(part.size) + after
+            ids += self._text(text) + before_frame
+            count = self.frame_tokens(part.size)
+            frames.append((len(ids), len(ids) + count, part))
+            ids += [self._placeholder] * count + after_frame
             text = self.family.after_frame
         ids += self._text(text) + self._markup(self._closing)
         return Tokens(np.array(ids), self._positions(len(ids), frames), tuple(frames))
 
     def reply(self, text: str) -> list[int]:
         """A teacher's reply as the model would write it. Sampled replies never come through here."""
-        pieces = re.split(f"({'|'.join(self.tags) or '(?!)'})", self._reply_lead + text)
-        ids = ([self.tags[piece]] if piece in self.tags else self._text(piece) for piece in pieces)
-        return [*(i for each in ids for i in each), self.stop_id]
+        text = self._reply_lead + text
+        pieces = re.split(f"({'|'.join(self.tags)})", text) if self.tags else [text]
+        ids = []
+        for piece in pieces:
+            ids += [self.tags[piece]] if piece in self.tags else self._text(piece)
+        return [*ids, self.stop_id]
 
     def decode(self, ids: Sequence[int]) -> str:
-        return self._marked.decode([i for i in ids if i != self.stop_id], skip_special_tokens=False).strip()
+        return self._with_markup.decode([i for i in ids if i != self.stop_id], skip_special_tokens=False).strip()
 
     def probes(self, observation: Observation, answers: Sequence[str]) -> list[Example]:
-        """Each answer as an immediate reply, of which the tokens that hold the answer are scored. For free text they
-        include the start of the closing tag, or "red" would be credited with "red and blue".
+        """Each answer as an immediate reply to the observation's probe. The tokens that hold the answer are scored.
 
-        Whole replies are tokenized, as an answer may merge with its neighbours: Qwen writes `>B` as one token.
+        For an answer in words they include what ends it, or "red" would be credited with "red and blue".
         """
         if not answers:
             return []
-        forced, endings = self._answers(tuple(answers), "/answer>" if not observation.letters else "</answer>")
-        stem = self.prompt(observation.probed).extended(forced)
+        probed = observation.probed
+        forced, endings = self._answers(tuple(answers), probed.plain, in_words=not probed.letters)
+        stem = self.prompt(probed).extended(forced)
         return [Example(stem, ending) for ending in endings]
 
     def banned_ids(self, head_size: int) -> np.ndarray:
         """What no reply may hold: special tokens, such as a frame's placeholder, and a padded head's unused rows."""
-        special = {i for i, token in self.tokenizer.added_tokens_decoder.items() if token.special} | {self._placeholder}
-        unused = set(range(head_size)) - set(self._marked.get_vocab().values())
+        special = {i for i, token in self._added.items() if token.special} | {self._placeholder}
+        unused = set(range(head_size)) - set(self._with_markup.get_vocab().values())
         return np.array(sorted(i for i in special | unused if i != self.stop_id and i < head_size))
 
     def frame_tokens(self, size: tuple[int, int]) -> int:
@@ -102,15 +109,40 @@ class Renderer:
     def text_tokens(self, text: str) -> int:
         return len(self._text(text))
 
-    def _split_answers(self, answers: tuple[str, ...], unscored: str) -> tuple[list[int], list[list[int]]]:
-        opening = self.reply(answer_reply("").removesuffix("</answer>"))
+    def _encode_text(self, text: str) -> list[int]:
+        return self._without_markup.encode(text, add_special_tokens=False).ids
+
+    def _encode_markup(self, text: str) -> list[int]:
+        return self._with_markup.encode(text, add_special_tokens=False).ids
+
+    def _split_opening(self, instructions: str) -> tuple[str, str]:
+        """All that precedes the user's text, cut after the chat template's last special token.
+
+        The part after the cut is tokenized together with the user's text, as it would be in one string.
+        """
+        roles = ("system", "user") if instructions else ("user",)
+        *before_instructions, before_user, _ = self._template(*roles, add_generation_prompt=True)
+        encoded = self._with_markup.encode(before_user, add_special_tokens=False)
+        cut = max((end for i, (_, end) in zip(encoded.ids, encoded.offsets) if i in self._added), default=0)
+        return "".join([*before_instructions, instructions, before_user[:cut]]), before_user[cut:]
+
+    def _split_answers(
+        self, answers: tuple[str, ...], plain: bool, in_words: bool
+    ) -> tuple[list[int], list[list[int]]]:
+        """The tokens that every answer's reply starts with, and the scored tokens of each."""
+        if plain:
+            replies = [self.reply(answer) for answer in answers]
+            return [], replies if in_words else [ids[:-1] for ids in replies]
+        # Whole replies are tokenized, as an answer may merge with its neighbours: Qwen writes `>B` as one token.
         replies = [self.reply(answer_reply(answer)) for answer in answers]
+        opening = self.reply(answer_reply("").removesuffix("</answer>"))
         shared = next(n for n, column in enumerate(zip(opening, *replies)) if len(set(column)) > 1)
-        ends = [
-            next(n for n in range(len(ids), shared, -1) if not unscored.endswith(self.decode(ids[n - 1 :])))
-            for ids in replies
-        ]
-        return opening[:shared], [ids[shared:end] for ids, end in zip(replies, ends)]
+        unscored = "/answer>" if in_words else "</answer>"
+        endings = []
+        for ids in replies:
+            end = next(n for n in range(len(ids), shared, -1) if not unscored.endswith(self.decode(ids[n - 1 :])))
+            endings.append(ids[shared:end])
+        return opening[:shared], endings
 
     def _positions(self, length: int, frames: list[tuple[int, int, Frame]]) -> np.ndarray:
         positions = np.tile(np.arange(length), (self.family.position_axes, 1))

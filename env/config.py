@@ -1,10 +1,11 @@
 """An agent is a configuration of the environment."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ..errors import InputError
 from ..settings import Count, Natural, Positive, Settings
+from .template import Template, read_template
 
 _PLAIN = {"tools": (), "memory": "none", "subject_table": False, "max_turns": 1, "frames_per_turn": 0}
 AGENTS: dict[str, dict[str, Any]] = {
@@ -37,6 +38,14 @@ class EnvConfig(Settings):
     """Ask for the interval that shows the answer, which is scored against the questions' evidence."""
     anchors: bool = True
     """Put each frame's time before it."""
+    prompts: str | dict[str, str] = field(default="default", repr=False, hash=False)
+    """A YAML file of prompts to use in place of ours, or v0.1. Its entries are saved with the model."""
+    plain_prompt: bool = True
+    """Ask EAGER's probes, and an agent with no tools, for the answer alone. false asks for it in the reply's tags."""
+    strict_summary: bool = True
+    """A summary that observes nothing, or copies the instructions, is not valid."""
+    think_token: bool = False
+    """Write <think> as the model's own token, if it has one. Qwen3-VL avoids that token, so the default spells it."""
     scan_frames: Count | None = None
     """Most frames in one scan. Default: 180 with an observer, 16 without."""
     focus_frames: Count | None = None
@@ -63,9 +72,20 @@ class EnvConfig(Settings):
         for name, value in AGENTS[self.agent].items():
             if getattr(self, name) is None:
                 object.__setattr__(self, name, value)
+        object.__setattr__(self, "prompts", read_template(self.prompts))
         if "select" in self.tools and not self.frames_per_turn:
             raise InputError("frames_per_turn must be at least 1 for the tool select")
         if self.max_frames and self.max_frames < self.frames_per_turn:
             raise InputError(
                 f"max_frames must be at least frames_per_turn ({self.frames_per_turn}), got {self.max_frames}"
             )
+
+    @property
+    def template(self) -> Template:
+        assert isinstance(self.prompts, dict)
+        return Template(self.prompts)
+
+    @property
+    def answers_plainly(self) -> bool:
+        """Whether a reply is the answer alone, with no tags. An interval needs its tag."""
+        return self.plain_prompt and not self.tools and not self.cite

@@ -20,7 +20,7 @@ class Look:
 @dataclass(frozen=True, kw_only=True)
 class Observation:
     instructions: str
-    """Our own text: the system message."""
+    """The system message, which comes from the template alone. Empty if there is none."""
     parts: tuple[str | Frame, ...]
     """The user message. Its text comes in part from users and models, and is never markup."""
     letters: str = ""
@@ -31,6 +31,8 @@ class Observation:
     """The tools that an API may call natively."""
     max_new_tokens: int
     must_answer: bool = False
+    plain: bool = False
+    """Whether the reply is bare text, with none of the protocol's tags."""
     probe: "Observation | None" = None
     """The prompt on which answers are scored for EAGER's margins, if that is not this one."""
 

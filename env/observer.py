@@ -1,15 +1,15 @@
 """LensWalk's observer: a second model that sees a call's frames, and tells the policy in words what they show."""
 
 from collections.abc import Callable, Generator, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
-from ..video.frame import Frame
-from .config import EnvConfig
-from .memory import SUBJECT_ROW, read_subjects
+from .memory import read_subjects
 from .observation import Look, Observation
-from .prompts import Prompter, question_text
+from .prompts import Prompter
 from .question import Question
 from .state import State
+from .template import Template
 
 T = TypeVar("T")
 Observer = Callable[[Sequence[Observation]], Sequence[str]]
@@ -17,47 +17,51 @@ Observer = Callable[[Sequence[Observation]], Sequence[str]]
 ObserverCalls = Generator[list[Observation], Sequence[str], T]
 """Work that yields prompts for the observer and receives its replies."""
 
-_LOOKING = (
-    "You watch frames of a video for someone who cannot see them. Answer their query briefly, from these frames "
-    "alone. Describe the people and things that matter, and say so if the frames do not show what is asked."
-)
-_CITING = " Give the time of each thing that you report."
-_TABULATING = (
-    "You keep a table of the subjects in a video: its people, animals and things that matter. Rewrite the table to "
-    f"take in the new report. A subject keeps its id. Reply with the whole table alone, a row a line:\n{SUBJECT_ROW}"
-)
 
-
-def consult(looks: Sequence[Look], question: Question, state: State, prompter: Prompter) -> ObserverCalls[None]:
-    """Put the observer's report on these looks into `state`, and have it rewrite the subject table."""
-    config = prompter.config
-    instructions = _LOOKING + _CITING * config.anchors
-    queries = [f"Query: {look.query.strip() or question_text(question)}\n" for look in looks]
-    replies = yield [
-        _prompt(config, instructions, query, *prompter.captioned(look.frames, question, state))
-        for look, query in zip(looks, queries)
-    ]
-    state.report = "\n".join(f"{_extent(look)}: {reply.strip()}" for look, reply in zip(looks, replies, strict=True))
-    if config.subject_table:
-        [table] = yield [_prompt(config, _TABULATING, f"Table:\n{state.subjects}\n\nNew report:\n{state.report}")]
-        state.subjects = read_subjects(table) or state.subjects
+def consult(looks: Sequence[Look], question: Question, state: State, prompter: Prompter) -> ObserverCalls[State]:
+    """The state with the observer's report on these looks, and with the subject table as the observer rewrites it."""
+    template = prompter.template
+    replies = yield [_look_prompt(look, question, state, prompter) for look in looks]
+    lines = [_report_line(look, reply.strip(), template) for look, reply in zip(looks, replies, strict=True)]
+    state = replace(state, report="\n".join(lines))
+    if not prompter.config.subject_table:
+        return state
+    table_prompt = Observation(
+        instructions=template.text("table_instructions"),
+        parts=(template.text("table_request", rows=state.subjects, report=state.report),),
+        max_new_tokens=prompter.config.max_new_tokens,
+    )
+    [table] = yield [table_prompt]
+    return replace(state, subjects=read_subjects(table) or state.subjects)
 
 
 def finish(work: ObserverCalls[T], observer: Observer | None) -> T:
     """Do the work, waiting for the observer whenever it is needed."""
     try:
         prompts = next(work)
-        while observer:
+        if observer is None:
+            raise TypeError("the config names an observer, so VideoEnv needs its `observer` argument")
+        while True:
             prompts = work.send(observer(prompts))
     except StopIteration as end:
         return end.value
-    raise TypeError("the config names an observer, so VideoEnv needs its `observer` argument")
 
 
-def _prompt(config: EnvConfig, instructions: str, *parts: str | Frame) -> Observation:
-    return Observation(instructions=instructions, parts=parts, max_new_tokens=config.max_new_tokens)
+def _look_prompt(look: Look, question: Question, state: State, prompter: Prompter) -> Observation:
+    template = prompter.template
+    times = template.text("observer_times") if prompter.config.anchors else ""
+    whole_question = [question.question, question.hint, prompter.options(question).removesuffix("\n")]
+    query = look.query.strip() or "\n".join(filter(None, whole_question))
+    return Observation(
+        instructions=template.text("observer_instructions", times=times),
+        parts=template.parts("observer_request", prompter.captioned(look.frames, question, state), query=query),
+        max_new_tokens=prompter.config.max_new_tokens,
+    )
 
 
-def _extent(look: Look) -> str:
+def _report_line(look: Look, text: str, template: Template) -> str:
     times = [frame.time_s for frame in look.frames]
-    return f"At {times[0]:.10g} s" if len(times) == 1 else f"{len(times)} frames, {min(times):.10g}-{max(times):.10g} s"
+    start = f"{min(times):.10g}"
+    if len(times) == 1:
+        return template.text("observer_frame", seconds=start, text=text)
+    return template.text("observer_frames", count=len(times), start=start, end=f"{max(times):.10g}", text=text)

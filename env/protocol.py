@@ -74,16 +74,30 @@ def parse_reply(reply: str, options: tuple[str, ...]) -> Action:
     match = _REPLY.fullmatch(reply)
     if match is None or (match["interval"] is not None and match["tag"] != "answer"):
         return Invalid("malformed", "Use exactly one of the reply forms, with nothing before or after it.")
-    tag, body, summary, name = match["tag"], match["body"].strip(), match["summary"], ""
-    if tag == "answer":
+    body = match["body"].strip()
+    if match["tag"] == "answer":
         return _answer(read_choice(body, options) if options else body, match["interval"])
-    if tag == TOOL_CALL:
+    name = ""
+    if match["tag"] == TOOL_CALL:
         try:
             call = _ToolCall.model_validate_json(body)
         except ValidationError:
             return Invalid("malformed", 'A tool call is one JSON object with a "name" and an object of "arguments".')
-        name, body = call.name, json.dumps(call.arguments, ensure_ascii=False)
-    return Call(tag, body, summary and summary.strip(), match["subjects"] or "", match["thought"].strip(), name)
+        name = call.name
+        body = json.dumps(call.arguments, ensure_ascii=False)
+    return Call(
+        tag=match["tag"],
+        argument=body,
+        summary=None if match["summary"] is None else match["summary"].strip(),
+        subjects=match["subjects"] or "",
+        thought=match["thought"].strip(),
+        name=name,
+    )
+
+
+def parse_plain_reply(reply: str, options: tuple[str, ...]) -> Answer | Invalid:
+    """A reply to the plain prompt, which asks for no tags."""
+    return _answer(read_free_form(reply, options), interval=None)
 
 
 def _answer(text: str | None, interval: str | None) -> Answer | Invalid:
@@ -91,7 +105,8 @@ def _answer(text: str | None, interval: str | None) -> Answer | Invalid:
         return Invalid("no_choice", "Give exactly one answer.")
     if interval is None:
         return Answer(text)
-    if not (ends := _INTERVAL.fullmatch(interval)) or float(ends[1]) > float(ends[2]):
+    ends = _INTERVAL.fullmatch(interval)
+    if not ends or float(ends[1]) > float(ends[2]):
         return Invalid("bad_interval", "An interval is its start and then its end in seconds, such as 12, 17.5.")
     return Answer(text, (float(ends[1]), float(ends[2])))
 
@@ -116,25 +131,25 @@ def with_answer(reply: str, answer: str) -> str:
 
 
 def answer_reply(answer: str, thought: str = "", interval: Span | None = None) -> str:
-    cited = (
-        "<interval>{:.10g}, {:.10g}</interval>".format(*(round(max(t, 0), 2) for t in sorted(interval)))
-        if interval
-        else ""
-    )
-    return f"<think>{thought}</think><answer>{answer}</answer>{cited}"
+    reply = f"<think>{thought}</think><answer>{answer}</answer>"
+    if interval is None:
+        return reply
+    start_s, end_s = (round(max(time_s, 0), 2) for time_s in sorted(interval))
+    return f"{reply}<interval>{start_s:.10g}, {end_s:.10g}</interval>"
 
 
 def select_reply(indices: list[int], summary: str | None, thought: str = "") -> str:
-    return f"{_preamble(thought, summary)}<select>{', '.join(map(str, indices))}</select>"
+    return f"{preamble(thought, summary)}<select>{', '.join(map(str, indices))}</select>"
 
 
 def call_reply(name: str, arguments: object, thought: str = "", summary: str | None = None) -> str:
-    return _preamble(thought, summary) + tool_call(name, json.dumps(arguments, ensure_ascii=False))
+    return preamble(thought, summary) + tool_call(name, json.dumps(arguments, ensure_ascii=False))
 
 
 def tool_call(name: str, arguments_json: str) -> str:
     return f'<{TOOL_CALL}>{{"name": {json.dumps(name)}, "arguments": {arguments_json}}}</{TOOL_CALL}>'
 
 
-def _preamble(thought: str, summary: str | None) -> str:
+def preamble(thought: str, summary: str | None) -> str:
+    """What a reply holds before its call."""
     return f"<think>{thought}</think>" + ("" if summary is None else f"<summarize>{summary}</summarize>")

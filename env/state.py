@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from ..video.frame import Frame
 from ..video.reader import Video
@@ -34,14 +34,14 @@ class Timeline:
         return [self.frame((2 * i + 1) * len(self) // (2 * count)) for i in range(count)]
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class State:
-    """All that tools and prompts may depend on. The label is not here."""
+    """All that tools and prompts may depend on. The label is not here. A step makes a new state."""
 
     timeline: Timeline
-    shown: list[Frame] = field(default_factory=list)
+    shown: tuple[Frame, ...] = ()
     """The frames of the current prompt, or those that the observer reports on."""
-    seen: set[Frame] = field(default_factory=set)
+    seen: frozenset[Frame] = frozenset()
     frames_spent: int = 0
     """Frames shown so far; one that is shown again counts again."""
     report: str = ""
@@ -59,5 +59,5 @@ class State:
         return sorted(index for index in map(self.timeline.index, self.seen) if index is not None)
 
     def showing(self, looks: Sequence[Look]) -> "State":
-        frames = [frame for look in looks for frame in look.frames]
+        frames = tuple(frame for look in looks for frame in look.frames)
         return replace(self, shown=frames, seen=self.seen.union(frames), frames_spent=self.frames_spent + len(frames))

@@ -7,18 +7,17 @@ from typing import Any
 import gymnasium
 
 from ..errors import InputError
-from ..plugins import look_up
 from ..video.reader import open_video
 from .budget import Budget
 from .config import EnvConfig
-from .memory import MEMORIES, read_subjects
+from .memory import make_memory, read_subjects
 from .observation import EstimatedCost, Look, Observation, ObservationSpace, TokenCost
 from .observer import Observer, ObserverCalls, consult, finish
 from .prompts import Prompter
-from .protocol import Action, Answer, Call, Invalid, parse_reply
+from .protocol import Action, Answer, Call, Invalid, parse_plain_reply, parse_reply
 from .question import Question
 from .state import State, Timeline
-from .tools import TOOLS
+from .tools import make_tools
 
 _REPLIES = gymnasium.spaces.Text(max_length=1 << 16, min_length=0, charset="".join(map(chr, range(32, 127))) + "\n")
 Step = tuple[Observation, float, bool, bool, dict[str, Any]]
@@ -46,15 +45,13 @@ class VideoEnv(gymnasium.Env[Observation, str]):
     ) -> None:
         if not questions:
             raise InputError("the environment needs at least one question")
-        self.questions, self.observer = questions, observer
-        self.config = config = config or EnvConfig()
-        self.cost = cost or EstimatedCost(config.max_pixels)
-        self.tools = {name: look_up(TOOLS, "tools", name)(config) for name in config.tools}
-        for key, tool in self.tools.items():
-            if key != (called := getattr(tool, "name", tool.tag)):
-                raise InputError(f"the tool under TOOLS[{key!r}] is called as {called!r}; use one name for both")
-        self.memory = look_up(MEMORIES, "memory", config.memory)
-        self.prompter = Prompter(config, list(self.tools.values()), self.memory)
+        self.questions = questions
+        self.config = config or EnvConfig()
+        self.cost = cost or EstimatedCost(self.config.max_pixels)
+        self.observer = observer
+        self.tools = make_tools(self.config)
+        self.memory = make_memory(self.config)
+        self.prompter = Prompter(self.config, list(self.tools.values()), self.memory)
         self.budget = Budget(self.prompter, self.cost)
         self.observation_space = ObservationSpace()
         self.action_space = _REPLIES
@@ -75,47 +72,62 @@ class VideoEnv(gymnasium.Env[Observation, str]):
         video = open_video(self.question.video_path, self.config.decoder)
         count = self.config.frames_per_turn
         duration_s = min(video.duration_s, self.question.usable_duration_s or video.duration_s)
-        timeline = Timeline(video, duration_s, max(self.config.fps, count / duration_s))
-        first = Look(tuple(timeline.uniform(count)))
-        self.state = State(timeline=timeline).showing([first])
-        if (spent := self.budget.spent(self.question, self.state)) > self.config.max_tokens:
+        timeline = Timeline(video, duration_s, fps=max(self.config.fps, count / duration_s))
+        first_look = Look(tuple(timeline.uniform(count)))
+        state = State(timeline=timeline).showing([first_look])
+        spent = self.budget.spent(self.question, state)
+        if spent > self.config.max_tokens:
             raise InputError(
                 f"question {self.question.id}: its first prompt needs {spent} tokens and max_tokens is "
                 f"{self.config.max_tokens}; raise that, or lower frames_per_turn or max_pixels"
             )
         if count and self.config.observer:
-            yield from consult([first], self.question, self.state, self.prompter)
+            state = yield from consult([first_look], self.question, state, self.prompter)
         self._running = True
-        return self._observe()
+        return self._enter(state)
 
     def step_async(self, action: str) -> ObserverCalls[Step]:
         if not self._running:
             raise gymnasium.error.ResetNeeded("no episode is running; call reset()")
-        forced = not self.state.affordable
-        outcome: Action = parse_reply(action, self.question.options)
-        if isinstance(outcome, Answer) and self.config.cite and outcome.interval is None:
-            outcome = Invalid("bad_interval", "After your answer, give the interval that shows it.")
-        elif isinstance(outcome, Call):
-            outcome = Invalid("no_answer", "You had to answer.") if forced else (yield from self._call(outcome))
-        self.state.feedback = outcome.feedback if isinstance(outcome, Invalid) else ""
-        self.state.turns += 1
-
-        self._running = not (forced or isinstance(outcome, Answer))
+        state = self.state
+        must_answer = not state.affordable
+        outcome = self._parse(action)
+        if isinstance(outcome, Call):
+            called = Invalid("no_answer", "You had to answer.") if must_answer else (yield from self._call(outcome))
+            if isinstance(called, Invalid):
+                outcome = called  # The state stays as it was, so the policy sees the same frames again.
+            else:
+                state = called
+        feedback = outcome.feedback if isinstance(outcome, Invalid) else ""
+        terminated = must_answer or isinstance(outcome, Answer)
+        self._running = not terminated
+        observation = self._enter(replace(state, feedback=feedback, turns=state.turns + 1))
         reward = float(isinstance(outcome, Answer) and self.question.is_correct(outcome.text))
-        return self._observe(), reward, not self._running, False, {"action": outcome}
+        return observation, reward, terminated, False, {"action": outcome}
 
     def memory_observation(self) -> Observation | None:
         """The question and the memory with no frames, as summary adequacy asks it; None if the memory is empty."""
-        state = replace(self.state, shown=[], report="", feedback="", affordable=0)
-        return self.prompter.observation(self.question, state) if state.memory or state.subjects else None
+        if not (self.state.memory or self.state.subjects):
+            return None
+        state = replace(self.state, shown=(), report="", feedback="", affordable=0)
+        return self.prompter.observation(self.question, state)
 
     @property
     def notes(self) -> str:
         """The summary and the subject table. A history is left out, as it only repeats the turns."""
-        return "\n".join(filter(None, (self.memory.form and self.state.memory, self.state.subjects)))
+        summary = self.state.memory if self.memory.form else ""
+        return "\n".join(filter(None, (summary, self.state.subjects)))
 
-    def _call(self, call: Call) -> ObserverCalls[Call | Invalid]:
-        """Carry out a call. An invalid one changes nothing, so the policy sees the same frames again."""
+    def _parse(self, reply: str) -> Action:
+        if self.config.answers_plainly:
+            return parse_plain_reply(reply, self.question.options)
+        action = parse_reply(reply, self.question.options)
+        if isinstance(action, Answer) and self.config.cite and action.interval is None:
+            return Invalid("bad_interval", "After your answer, give the interval that shows it.")
+        return action
+
+    def _call(self, call: Call) -> ObserverCalls[State | Invalid]:
+        """The state after a call."""
         tool = self.tools.get(call.tool)
         if tool is None or tool.tag != call.tag:
             return Invalid("malformed", f"Your action must be one of: {', '.join([*self.tools, 'answer'])}.")
@@ -127,15 +139,16 @@ class VideoEnv(gymnasium.Env[Observation, str]):
             return looks
         state = replace(self.state.showing(looks), memory=memory)
         if self.config.observer:
-            yield from consult(looks, self.question, state, self.prompter)
-        else:
-            state.subjects = (self.config.subject_table and read_subjects(call.subjects)) or state.subjects
-            # Subtitles and crops have a price that is known only now.
-            if self.budget.spent(self.question, state) > self.config.max_tokens:
-                return Invalid("over_budget", "These frames cost more tokens than are left. Ask for fewer, or answer.")
-        self.state = state
-        return call
+            return (yield from consult(looks, self.question, state, self.prompter))
+        if self.config.subject_table:
+            state = replace(state, subjects=read_subjects(call.subjects) or state.subjects)
+        # Subtitles and crops have a price that is known only now.
+        if self.budget.spent(self.question, state) > self.config.max_tokens:
+            return Invalid("over_budget", "These frames cost more tokens than are left. Ask for fewer, or answer.")
+        return state
 
-    def _observe(self) -> Observation:
-        self.state.affordable = self.budget.affordable(self.question, self.state) if self._running else 0
+    def _enter(self, state: State) -> Observation:
+        """Make this the current state, and return what the policy sees in it."""
+        affordable = self.budget.affordable(self.question, state) if self._running else 0
+        self.state = replace(state, affordable=affordable)
         return self.prompter.observation(self.question, self.state)

@@ -3,7 +3,7 @@
 from .comparison import compare
 from .records import summarize, trajectory_record
 from .report import write_report
-from .run import ask, evaluate, is_finished, require_continuable
+from .run import ask, evaluate, is_finished, require_resumable
 from .text import comparison_table, synopsis, transcript
 
 __all__ = [
@@ -12,7 +12,7 @@ __all__ = [
     "comparison_table",
     "evaluate",
     "is_finished",
-    "require_continuable",
+    "require_resumable",
     "summarize",
     "synopsis",
     "trajectory_record",

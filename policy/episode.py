@@ -1,11 +1,11 @@
 """The one episode loop. It serves `ask`, `eval`, `distill` and GRPO, whatever the policy is."""
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
 
-from ..env import Answer, EnvConfig, Invalid, Observation, Question, TokenCost, VideoEnv, VideoError
+from ..env import Action, Answer, EnvConfig, Invalid, Observation, Question, TokenCost, VideoEnv, VideoError
 from ..env.observer import ObserverCalls, T
 from ..env.protocol import read_free_form
 from .config import SamplingConfig
@@ -15,6 +15,12 @@ from .trajectory import Completion, Request, Result, Role, ServerError, Trajecto
 ModelCalls = Generator[list[Request], Sequence[Result], T]
 """Work that yields requests which do not depend on each other, and receives their results."""
 Episode = ModelCalls[Trajectory]
+Ask = Callable[[Sequence[Observation]], ModelCalls[list[Completion]]]
+Author = Callable[[VideoEnv, Observation, Ask], ModelCalls[Completion]]
+"""Writes a turn's reply, and may ask the policy for its parts."""
+
+_PREFETCH = 64
+"""Questions in each of the blocks of which the policy hears ahead of time."""
 
 
 class Policy(Protocol):
@@ -37,102 +43,6 @@ class Policy(Protocol):
         ...
 
 
-def play(
-    policy: Policy,
-    question: Question,
-    episode: int,
-    sampling: SamplingConfig,
-    *,
-    step: int = 0,
-    probe: bool = False,
-    lenient: bool = False,
-) -> Episode:
-    """One episode, as a coroutine that yields requests and receives their results. See `roll_out`."""
-    env = VideoEnv([question], policy.env_config, policy.cost)
-    trajectory = Trajectory(question=question, episode=episode)
-    models = _Models(trajectory, sampling, step, (tuple(question.letters) or question.references) if probe else ())
-    try:
-        observation, reports = yield from models.observed(env.reset_async(0))
-        trajectory.duration_s, done = env.state.timeline.duration_s, False
-        while not done:
-            [completion] = yield from models.ask([observation])
-            times, trajectory.frames = [frame.time_s for frame in env.state.shown], len(env.state.seen)
-            regions = [frame.region for frame in env.state.shown]
-            (observation, _, done, _, info), following = yield from models.observed(env.step_async(completion.text))
-            action = info["action"]
-            valid = not isinstance(action, Invalid)
-            outcome = "answer" if isinstance(action, Answer) else action.tool if valid else action.reason
-            turn = partial(Turn, frame_times_s=times, observer_replies=reports, completion=completion)
-            trajectory.turns.append(turn(frame_regions=regions, outcome=outcome, valid=valid, memory=env.notes))
-            reports = following
-            if isinstance(action, Answer):
-                trajectory.answer, trajectory.interval = action.text, action.interval
-        if lenient and trajectory.answer is None:
-            trajectory.answer = read_free_form(trajectory.turns[-1].completion.text, question.options)
-            trajectory.free_form = trajectory.answer is not None
-        if policy.judge and trajectory.answer and question.references and not (question.options or trajectory.correct):
-            trajectory.judged = yield from models.verdict(trajectory.answer)
-        if models.probes and (remembered := env.memory_observation()):
-            [probed] = yield from models.ask([replace(remembered, max_new_tokens=0)])
-            trajectory.summary_logprobs = probed.option_logprobs
-    except (VideoError, ServerError) as error:
-        trajectory.error, trajectory.free_form = str(error), False
-        trajectory.answer = trajectory.interval = trajectory.judged = None
-        trajectory.server_failed = isinstance(error, ServerError)
-    return trajectory
-
-
-@dataclass(frozen=True)
-class _Models:
-    """An episode's way to the policy, the observer and the judge."""
-
-    trajectory: Trajectory
-    sampling: SamplingConfig
-    step: int
-    probes: tuple[str, ...]
-
-    def ask(self, observations: Sequence[Observation], role: Role = "policy") -> ModelCalls[list[Completion]]:
-        trajectory = self.trajectory
-        request = partial(
-            Request,
-            # Observer and judge are part of the environment: were they random, a group's rewards would differ by luck.
-            sampling=self.sampling if role == "policy" else SamplingConfig(seed=self.sampling.seed),
-            probes=self.probes if role == "policy" else (),
-            role=role,
-            step=self.step,
-            question_id=trajectory.question.id,
-            episode=trajectory.episode,
-            turn=len(trajectory.turns),
-        )
-        results = yield [request(observation=each, max_new_tokens=each.max_new_tokens) for each in observations]
-        whose = "" if role == "policy" else f"{role}_"
-        for result in results:
-            if observations[0].max_new_tokens and not isinstance(result, VideoError):
-                trajectory.tokens[f"{whose}prompt"] += result.prompt_tokens
-                trajectory.tokens[f"{whose}reply"] += result.reply_tokens
-        if failure := next((result for result in results if isinstance(result, Exception)), None):
-            raise failure
-        return [result for result in results if isinstance(result, Completion)]
-
-    def verdict(self, answer: str) -> ModelCalls[bool]:
-        [completion] = yield from self.ask([judge_prompt(self.trajectory.question, answer)], "judge")
-        if (verdict := read_verdict(completion.text)) is None:
-            raise ServerError(f"the judge said neither yes nor no, but {completion.text[:200]!r}; choose another judge")
-        return verdict
-
-    def observed(self, work: ObserverCalls[T]) -> ModelCalls[tuple[T, tuple[str, ...]]]:
-        """Do the environment's work, and return its result with all that the observer replied."""
-        replies: list[str] = []
-        try:
-            prompts = next(work)
-            while True:
-                texts = [completion.text for completion in (yield from self.ask(prompts, "observer"))]
-                replies += texts
-                prompts = work.send(texts)
-        except StopIteration as end:
-            return end.value, tuple(replies)
-
-
 def roll_out(
     policy: Policy,
     questions: Sequence[Question],
@@ -153,9 +63,142 @@ def roll_out(
     return policy.run(start(question, n) for question in with_prefetch(policy, questions) for n in range(episodes))
 
 
+def ask_directly(env: VideoEnv, observation: Observation, ask: Ask) -> ModelCalls[Completion]:
+    """The usual author: the policy writes the whole reply."""
+    [completion] = yield from ask([observation])
+    return completion
+
+
+def play(
+    policy: Policy,
+    question: Question,
+    episode: int,
+    sampling: SamplingConfig,
+    *,
+    step: int = 0,
+    probe: bool = False,
+    lenient: bool = False,
+    author: Author = ask_directly,
+) -> Episode:
+    """One episode, as a coroutine that yields requests and receives their results. See `roll_out`."""
+    env = VideoEnv([question], policy.env_config, policy.cost)
+    trajectory = Trajectory(question=question, episode=episode)
+    probes = (tuple(question.letters) or question.references) if probe else ()
+    models = _Models(trajectory, sampling, step, probes)
+    try:
+        yield from _play_turns(env, trajectory, models, author)
+        if lenient and trajectory.answer is None:
+            trajectory.answer = read_free_form(trajectory.turns[-1].completion.text, question.options)
+            trajectory.free_form = trajectory.answer is not None
+        is_open_ended = question.references and not question.options
+        if policy.judge and is_open_ended and trajectory.answer and not trajectory.correct:
+            trajectory.judged = yield from models.verdict(trajectory.answer)
+        remembered = env.memory_observation() if probes else None
+        if remembered:
+            [probed] = yield from models.ask([replace(remembered, max_new_tokens=0)])
+            trajectory.summary_logprobs = probed.option_logprobs
+    except (VideoError, ServerError) as error:
+        server_failed = isinstance(error, ServerError)
+        unanswered = {"answer": None, "interval": None, "judged": None, "free_form": False}
+        return replace(trajectory, error=str(error), server_failed=server_failed, **unanswered)
+    return trajectory
+
+
+def _play_turns(env: VideoEnv, trajectory: Trajectory, models: "_Models", author: Author) -> ModelCalls[None]:
+    observation, observer_replies = yield from models.with_observer(env.reset_async(0))
+    trajectory.duration_s = env.state.timeline.duration_s
+    done = False
+    while not done:
+        completion = yield from author(env, observation, models.ask)
+        state = env.state
+        trajectory.frames = len(state.seen)
+        step, next_observer_replies = yield from models.with_observer(env.step_async(completion.text))
+        observation, _, done, _, info = step
+        action = info["action"]
+        turn = Turn(
+            frame_times_s=[frame.time_s for frame in state.shown],
+            frame_regions=[frame.region for frame in state.shown],
+            observer_replies=observer_replies,
+            completion=completion,
+            outcome=_outcome(action),
+            valid=not isinstance(action, Invalid),
+            memory=env.notes,
+        )
+        trajectory.turns.append(turn)
+        observer_replies = next_observer_replies
+        if isinstance(action, Answer):
+            trajectory.answer = action.text
+            trajectory.interval = action.interval
+
+
+def _outcome(action: Action) -> str:
+    if isinstance(action, Answer):
+        return "answer"
+    return action.reason if isinstance(action, Invalid) else action.tool
+
+
+@dataclass(frozen=True)
+class _Models:
+    """An episode's way to the policy, the observer and the judge."""
+
+    trajectory: Trajectory
+    sampling: SamplingConfig
+    step: int
+    probes: tuple[str, ...]
+
+    def ask(self, observations: Sequence[Observation], role: Role = "policy") -> ModelCalls[list[Completion]]:
+        """One reply to each observation. The tokens are added to the trajectory's, and a failure is raised."""
+        results = yield [self._request(observation, role) for observation in observations]
+        prefix = "" if role == "policy" else f"{role}_"
+        for observation, result in zip(observations, results):
+            if observation.max_new_tokens and not isinstance(result, VideoError):
+                self.trajectory.tokens[f"{prefix}prompt"] += result.prompt_tokens
+                self.trajectory.tokens[f"{prefix}reply"] += result.reply_tokens
+        completions = []
+        for result in results:
+            if isinstance(result, Exception):
+                raise result
+            completions.append(result)
+        return completions
+
+    def verdict(self, answer: str) -> ModelCalls[bool]:
+        [completion] = yield from self.ask([judge_prompt(self.trajectory.question, answer)], "judge")
+        verdict = read_verdict(completion.text)
+        if verdict is None:
+            raise ServerError(f"the judge said neither yes nor no, but {completion.text[:200]!r}; choose another judge")
+        return verdict
+
+    def with_observer(self, work: ObserverCalls[T]) -> ModelCalls[tuple[T, tuple[str, ...]]]:
+        """Do the environment's work, and return its result with all that the observer replied."""
+        replies: list[str] = []
+        try:
+            prompts = next(work)
+            while True:
+                completions = yield from self.ask(prompts, "observer")
+                texts = [completion.text for completion in completions]
+                replies += texts
+                prompts = work.send(texts)
+        except StopIteration as end:
+            return end.value, tuple(replies)
+
+    def _request(self, observation: Observation, role: Role) -> Request:
+        # The observer and the judge are greedy. Were they random, a group's rewards would differ by luck.
+        return Request(
+            observation=observation,
+            max_new_tokens=observation.max_new_tokens,
+            sampling=self.sampling if role == "policy" else SamplingConfig(seed=self.sampling.seed),
+            probes=self.probes if role == "policy" else (),
+            role=role,
+            step=self.step,
+            question_id=self.trajectory.question.id,
+            episode=self.trajectory.episode,
+            turn=len(self.trajectory.turns),
+        )
+
+
 def with_prefetch(policy: Policy, questions: Sequence[Question]) -> Iterator[Question]:
-    """The questions, of which the policy hears ahead of time."""
-    for index, question in enumerate(questions):
-        if index % 64 == 0:
-            policy.prefetch(questions[index + 64 * bool(index) : index + 128])
-        yield question
+    """The questions, of which the policy hears one block ahead of time."""
+    policy.prefetch(questions[:_PREFETCH])
+    for start in range(0, len(questions), _PREFETCH):
+        policy.prefetch(questions[start + _PREFETCH : start + 2 * _PREFETCH])
+        yield from questions[start : start + _PREFETCH]

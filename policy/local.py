@@ -30,7 +30,7 @@ class LocalPolicy(BasePolicy):
     def __init__(self, network: Any, processor: Any, config: ModelConfig, env_config: EnvConfig) -> None:
         super().__init__(config, env_config, width=config.batch_size)
         self.family = family_of(network.config.to_dict())(processor, env_config.max_pixels)
-        self.renderer = Renderer(self.family)
+        self.renderer = Renderer(self.family, env_config.think_token)
         compiled = network.device.type == "cuda" if config.compile is None else config.compile
         self.stopwatch = Stopwatch(network.device)
         self.lm = PackedLM(network, self.family, self.renderer.banned_ids(network.lm_head.out_features), compiled)

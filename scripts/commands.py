@@ -13,7 +13,8 @@ from ..policy import ModelConfig, SamplingConfig, load_policy
 from ..settings import Count, Natural, NonNegative, Settings
 from ..sft.dialogues import write_dialogues
 from ..sft.teacher import format_teacher, teach
-from ..storage.agent import FILE_NAME, save_agent
+from ..storage.agent import AGENT_FILE, save_agent
+from ..storage.folder import require_free
 from ..tasks import DataConfig, question_record, require_videos
 from .arguments import parse
 
@@ -70,7 +71,7 @@ def ask(argv: Sequence[str]) -> None:
     path = str(Video(asked.video).path.absolute())  # A bad file is reported before the model loads.
     question = Question(id="ask", video_path=path, question=asked.question, options=asked.options)
     if asked.output_dir:
-        evaluation.require_continuable(asked.output_dir, [question], model, env, sampling)
+        evaluation.require_resumable(asked.output_dir, [question], model, env, sampling)
     record = evaluation.ask(load_policy(model, env), question, sampling, asked.output_dir)
     print(evaluation.transcript(record))
     if record["answer"] is None:
@@ -81,9 +82,10 @@ def evaluate(argv: Sequence[str]) -> None:
     model, data, output, env, sampling = parse("foveate eval", EVAL_CLASSES, argv)
     loaded, left_out = data.load_and_count()
     require_videos(loaded)
-    evaluation.require_continuable(output.output_dir, loaded, model, data, env, sampling)
+    evaluation.require_resumable(output.output_dir, loaded, model, data, env, sampling)
     policy = load_policy(model, env)
-    if results := evaluation.evaluate(policy, loaded, output.output_dir, sampling, data=data, left_out=left_out):
+    results = evaluation.evaluate(policy, loaded, output.output_dir, sampling, data=data, left_out=left_out)
+    if results:
         print(evaluation.synopsis(results, output.output_dir))
         if results["errors"] == results["questions"]:
             raise InputError("every question failed with an error; the report gives the reasons")
@@ -107,11 +109,13 @@ def questions(argv: Sequence[str]) -> None:
 
 def dialogues(argv: Sequence[str]) -> None:
     data, scripted, env = parse("foveate dialogues", [DataConfig, Scripted, EnvConfig], argv)
-    loaded, tries = data.load_labelled(), range(scripted.dialogues_per_question)
-    written = [teach(q, format_teacher, env, f"{scripted.seed} {q.id} {n}") for q in loaded for n in tries]
     path = Path(scripted.output_dir, "dialogues.jsonl")
-    for taken in filter(Path.exists, (path, path.with_name(FILE_NAME))):
-        raise InputError(f"{taken} exists; choose another output_dir, or delete the file")
+    require_free(path.parent, [path.name, AGENT_FILE])
+    written = [
+        teach(question, format_teacher, env, f"{scripted.seed} {question.id} {number}")
+        for question in data.load_labelled()
+        for number in range(scripted.dialogues_per_question)
+    ]
     path.parent.mkdir(parents=True, exist_ok=True)
     write_dialogues(path, written)
     save_agent(env, path.parent)

@@ -18,7 +18,7 @@ from ..rewards import REWARDS, RewardConfig
 from ..rl.config import GrpoConfig
 from ..sft.config import SftConfig
 from ..sft.dialogues import dialogue_agent, read_dialogues, replay
-from ..storage.identity import plugins_hash, settings_of
+from ..storage.identity import input_hashes, settings_of
 from ..storage.records import digest
 from ..tasks import DataConfig
 from ..training.config import TrainConfig
@@ -102,7 +102,7 @@ def _unfinished_run(configs: Sequence[Any], questions: Sequence[Question], repli
     """The run in `output_dir`, unless it is finished. The last of `configs` is the environment's."""
     settings = settings_of(*configs)
     contents = [(q.id, Path(q.video_path).name, q.question, q.options, q.answer) for q in questions]
-    run = Run(settings | {"data_contents": digest([*contents, *replies]), "plugins_hash": plugins_hash(settings)})
+    run = Run(settings | {"data_contents": digest([*contents, *replies])} | input_hashes(settings, questions))
     if run.finished:
         print(f"The run in {run.folder} is finished already.")
         return None

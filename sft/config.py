@@ -10,11 +10,13 @@ from ..training.config import TrainConfig
 @dataclass(frozen=True, kw_only=True)
 class DistillConfig(Settings):
     output_dir: str
-    """Receives dialogues.jsonl. A run that it holds is continued."""
+    """Receives dialogues.jsonl. A run that it holds is resumed."""
     tries: Count = 4
     """Most episodes for a question. A question gives at most one dialogue."""
     min_look_share: Share = 0.45
     """Least share of the dialogues that look further before they answer."""
+    guided: bool = False
+    """Put each reply together from the model's answers to short questions. A model can then be its own teacher."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,6 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 from ..env import Answer, EnvConfig, Invalid, Observation, Question, TokenCost, VideoEnv
 from ..errors import InputError
 from ..storage.agent import saved_agent
+from ..storage.migrations import version_1_agent
 from ..storage.records import require_version
 from ..tasks import question_from_record, question_record, read_json_lines
 
@@ -53,7 +54,8 @@ def write_dialogues(path: str | Path, dialogues: Iterable[Dialogue]) -> None:
     folder = Path(path).absolute().parent
     with Path(path).open("w", encoding="utf-8") as file:
         for dialogue in dialogues:
-            question, video = question_record(dialogue.question), Path(dialogue.question.video_path)
+            question = question_record(dialogue.question)
+            video = Path(dialogue.question.video_path)
             question["video_path"] = str(video.relative_to(folder) if video.is_relative_to(folder) else video)
             turns = TURNS.dump_python(dialogue.turns, mode="json", exclude_defaults=True)
             print(json.dumps({"format_version": FORMAT_VERSION, "question": question, "turns": turns}), file=file)
@@ -90,7 +92,12 @@ def with_memory(dialogue: Dialogue, memory: str) -> Dialogue:
 def dialogue_agent(settings: dict[str, Any]) -> dict[str, Any]:
     """The agent settings that lie beside the dialogue file which `settings` name, if any."""
     folder = Path(settings["data"]).absolute().parent
-    return saved_agent(str(folder), settings.get("agent")) if folder.is_dir() else {}
+    agent = saved_agent(str(folder), settings.get("agent")) if folder.is_dir() else {}
+    # A dialogue holds replies and no prompts, so a new student need not learn it under 0.1.0's, which hold it back.
+    if agent.get("prompts") == version_1_agent()["prompts"]:
+        for key in ("prompts", "plain_prompt", "think_token"):
+            del agent[key]
+    return agent
 
 
 def replay(dialogue: Dialogue, config: EnvConfig, cost: TokenCost | None = None) -> Replay:
@@ -106,7 +113,9 @@ def replay(dialogue: Dialogue, config: EnvConfig, cost: TokenCost | None = None)
 
     env = VideoEnv([dialogue.question], config, cost, observer)
     observation, _ = env.reset()
-    lessons, action, done = [], None, False
+    lessons = []
+    action = None
+    done = False
     for number, turn in enumerate(dialogue.turns, 1):
         shown = [frame.time_s for frame in env.state.shown]
         if done or not _same_times(shown, turn.frame_times_s):
@@ -115,7 +124,8 @@ def replay(dialogue: Dialogue, config: EnvConfig, cost: TokenCost | None = None)
         following, _, done, _, info = env.step(turn.reply)
         action = info["action"]
         if not isinstance(action, Invalid):
-            lessons.append((observation, turn.reply.strip()))
+            is_bare = observation.plain and isinstance(action, Answer)
+            lessons.append((observation, action.text if is_bare else turn.reply.strip()))
         observation = following
     if not isinstance(action, Answer):
         raise _mismatch(dialogue, f"its last reply is not a valid answer ({action})")

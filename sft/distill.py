@@ -11,45 +11,51 @@ from tqdm import tqdm
 
 from ..env import EnvConfig, Question
 from ..env.protocol import with_answer
-from ..errors import InputError
 from ..policy import ModelConfig, Policy, SamplingConfig, Trajectory, load_policy
-from ..policy.episode import Episode, play, with_prefetch
+from ..policy.episode import Author, Episode, ask_directly, play, with_prefetch
 from ..process import rank_and_ranks
-from ..storage.agent import FILE_NAME, save_agent
-from ..storage.identity import SPEED_SETTINGS, fingerprints, settings_of
+from ..storage.agent import AGENT_FILE, save_agent
+from ..storage.identity import input_hashes, settings_of
 from ..storage.journal import Journal
-from ..storage.records import CONFIG_FILE, FORMAT_VERSION, Record, write_record
+from ..storage.records import FORMAT_VERSION, Record, write_record
 from .config import DistillConfig
 from .dialogues import TURNS, Dialogue, DialogueTurn, write_dialogues
+from .guide import Guide
 from .replies import Replies
 
-_MAY_CHANGE = (*SPEED_SETTINGS, "output_dir", "min_look_share")
-"""Settings that may differ when a run continues."""
+_OUTPUTS = ("dialogues.jsonl", "results.json", AGENT_FILE)
 
 
 def distill(
-    model: ModelConfig, env: EnvConfig, sampling: SamplingConfig, config: DistillConfig, questions: Sequence[Question]
+    model: ModelConfig,
+    env: EnvConfig,
+    sampling: SamplingConfig,
+    config: DistillConfig,
+    questions: Sequence[Question],
+    *,
+    retry_errors: bool = True,
 ) -> Record:
     """Write `dialogues.jsonl` and `results.json` into `output_dir`, and return the results.
 
-    A run that the folder already holds is continued. Under a launcher each rank takes a share of the questions; the
+    A run that the folder already holds is resumed. Under a launcher each rank takes a share of the questions; the
     last to finish writes the dialogues, and the others return an empty dict.
     """
-    folder, settings = Path(config.output_dir), settings_of(model, env, sampling, config)
-    # Unlike a score, paid-for dialogues stay good when the code is upgraded.
-    inputs = fingerprints(settings, questions)
-    settings |= {key: inputs[key] for key in ("questions_hash", "plugins_hash")}
+    folder = Path(config.output_dir)
+    settings = settings_of(model, env, sampling, config)
+    # Unlike a score, paid-for dialogues stay good when the code is upgraded, so its version is no part of the run.
+    identity = settings | input_hashes(settings, questions)
     ids = [question.id for question in questions]
-    journal = Journal(folder / "attempts.jsonl", settings, ids, lambda record: record["id"], _MAY_CHANGE)
-    for path in (folder / name for name in ("dialogues.jsonl", "results.json", FILE_NAME)):
-        if path.exists() and not (folder / CONFIG_FILE).exists():
-            raise InputError(f"{path} exists; choose another output_dir, or delete the file")
-    if pending := [questions[index] for index in journal.pending()]:
+    journal = Journal(
+        folder / "attempts.jsonl", identity, ids, lambda record: record["id"], ["min_look_share"], _OUTPUTS
+    )
+    pending = [questions[index] for index in journal.pending(retry_errors)]
+    if pending:
         models = [model.model, env.observer, model.judge, model.reasoning_effort]
         replies = Replies(folder / "replies.jsonl", journal.lock, models)
         _Teacher(load_policy(model, env), sampling, config, replies).teach(pending, journal)
     with journal.lock:
-        if (records := journal.finish()) is None:
+        records = journal.finish()
+        if records is None:
             return {}
         dialogues = [
             Dialogue(question, TURNS.validate_python(record["turns"]))
@@ -57,7 +63,7 @@ def distill(
             if record["turns"]
         ]
         kept = with_floor(dialogues, config.min_look_share if env.tools else 0, sampling.seed)
-        results = {"format_version": FORMAT_VERSION, **_figures(records, kept), "config": settings}
+        results = {"format_version": FORMAT_VERSION, **_figures(records, kept), "config": identity}
         write_dialogues(folder / "dialogues.jsonl", kept)
         save_agent(env, folder)
         write_record(folder / "results.json", results)
@@ -77,38 +83,43 @@ def with_floor(dialogues: Sequence[Dialogue], look_share: float, seed: int) -> l
 
 class _Teacher:
     def __init__(self, policy: Policy, sampling: SamplingConfig, config: DistillConfig, replies: Replies) -> None:
-        self.policy, self.sampling, self.config, self.replies = policy, sampling, config, replies
+        self.policy = policy
+        self.sampling = sampling
+        self.config = config
+        self.replies = replies
         self._records: dict[str, Record] = {}
 
     def teach(self, questions: Sequence[Question], journal: Journal) -> None:
         episodes = (self.replies.around(self._tries(question)) for question in with_prefetch(self.policy, questions))
-        right, quiet = 0, rank_and_ranks()[0] > 0
+        rank, _ = rank_and_ranks()
+        dialogues = 0
         tokens: Counter[str] = Counter()
-        with tqdm(self.policy.run(episodes), total=len(questions), unit="question", disable=quiet) as progress:
+        with tqdm(self.policy.run(episodes), total=len(questions), unit="question", disable=rank > 0) as progress:
             for trajectory in progress:
-                journal.append(record := self._records.pop(trajectory.question.id))
-                right += bool(record["turns"])
+                record = self._records.pop(trajectory.question.id)
+                journal.append(record)
+                if record["turns"]:
+                    dialogues += 1
                 tokens.update(record["tokens"])
-                progress.set_postfix(dialogues=right, tokens=f"{tokens.total():,}", refresh=False)
+                progress.set_postfix(dialogues=dialogues, tokens=f"{tokens.total():,}", refresh=False)
 
     def _tries(self, question: Question) -> Episode:
         """Play until a dialogue is good. For a share of the questions, go on until a good one also looks first."""
-        policy, config, sampling = self.policy, self.config, self.sampling
-        drawn = random.Random(f"{sampling.seed} {question.id}").random()
-        least_turns = 2 if policy.env_config.tools and drawn < config.min_look_share else 1
+        rng = random.Random(f"{self.sampling.seed} {question.id}")
+        must_look = rng.random() < self.config.min_look_share and bool(self.policy.env_config.tools)
+        least_looks = 1 if must_look else 0
+        # A greedy teacher would only repeat itself. Under the guide, each try looks once more than the one before.
+        most_tries = self.config.tries if self.sampling.temperature or self.config.guided else 1
         tries: list[Trajectory] = []
         best: list[DialogueTurn] = []
-        # A greedy teacher would only repeat itself.
-        while len(best) < least_turns and len(tries) < (config.tries if sampling.temperature else 1):
-            tries.append(played := (yield from play(policy, question, len(tries), sampling)))
+        while len(best) <= least_looks and len(tries) < most_tries:
+            author: Author = Guide(least_looks + len(tries), rng) if self.config.guided else ask_directly
+            played = yield from play(self.policy, question, len(tries), self.sampling, author=author)
+            tries.append(played)
             if played.error:
                 break
             if self._verdict(played) == "good":
-                best = [
-                    DialogueTurn(tuple(t.frame_times_s), t.completion.text, t.observer_replies) for t in played.turns
-                ]
-                # A server may answer in a sentence. The student must write the letter alone, which EAGER's probes read.
-                best[-1] = replace(best[-1], reply=with_answer(best[-1].reply, str(played.answer)))
+                best = _dialogue_turns(played)
         self._records[question.id] = {
             "format_version": FORMAT_VERSION,
             "id": question.id,
@@ -127,9 +138,19 @@ class _Teacher:
         if not trajectory.correct:
             return "wrong"
         # A server may have been given more room than the student will have. Its own count includes hidden reasoning.
-        replies, cost = [turn.completion for turn in trajectory.turns], self.policy.cost
+        replies = [turn.completion for turn in trajectory.turns]
+        cost = self.policy.cost
         longest = max(min(reply.reply_tokens or math.inf, cost.text_tokens(reply.text)) for reply in replies)
         return "too_long" if longest > self.policy.env_config.max_new_tokens else "good"
+
+
+def _dialogue_turns(played: Trajectory) -> list[DialogueTurn]:
+    turns = [
+        DialogueTurn(tuple(turn.frame_times_s), turn.completion.text, turn.observer_replies) for turn in played.turns
+    ]
+    # A server may answer in a sentence. The student must write the letter alone, as the reply grammar demands.
+    turns[-1] = replace(turns[-1], reply=with_answer(turns[-1].reply, str(played.answer)))
+    return turns
 
 
 def _figures(records: Sequence[Record], kept: Sequence[Dialogue]) -> Record:

@@ -1,7 +1,5 @@
 """Every reply is written down as it arrives, so that an interrupted episode is played again for nothing."""
 
-import hashlib
-import json
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -10,13 +8,15 @@ from typing import Any
 from ..policy import Completion, Request
 from ..policy.episode import Episode
 from ..policy.trajectory import Result
-from ..storage.records import FORMAT_VERSION, json_lines, read_records
+from ..storage.records import FORMAT_VERSION, digest, json_lines, read_records
 
 
 class Replies:
     def __init__(self, path: Path, lock: AbstractContextManager[Any], models: object) -> None:
         """`lock` guards the file among ranks. A stored reply is used only for the same `models` and request."""
-        self.path, self.lock, self.models = path, lock, json.dumps(models, sort_keys=True)
+        self.path = path
+        self.lock = lock
+        self.models = models
         with lock:
             self._stored = {record["request"]: record["completion"] for record in read_records(path)}
             if path.exists():
@@ -29,7 +29,8 @@ class Replies:
             while True:
                 keys = [self._key(request) for request in requests]
                 found: dict[str, Result] = {key: Completion(**self._stored[key]) for key in keys if key in self._stored}
-                if new := {key: request for key, request in zip(keys, requests) if key not in found}:
+                new = {key: request for key, request in zip(keys, requests) if key not in found}
+                if new:
                     results = yield list(new.values())
                     self._store(list(new), results)
                     found.update(zip(new, results))
@@ -38,8 +39,12 @@ class Replies:
             return end.value
 
     def _key(self, request: Request) -> str:
-        """A request's repr has its prompt, its frames' files and times, its sampling and its place in the episode."""
-        return hashlib.blake2b(ascii((self.models, request)).encode(), digest_size=16).hexdigest()
+        """All that decides a reply: the models, the prompt, the sampling and the place in the episode."""
+        observation = request.observation
+        parts = [part if isinstance(part, str) else (part.path, part.time_s, part.region) for part in observation.parts]
+        prompt = (observation.instructions, parts, observation.grammar, request.max_new_tokens)
+        sampling = (request.sampling.temperature, request.sampling.constrain, request.seed)
+        return digest([self.models, request.role, prompt, sampling])
 
     def _store(self, keys: Sequence[str], results: Sequence[Result]) -> None:
         fields = ("text", "prompt_tokens", "reply_tokens")

@@ -1,6 +1,5 @@
-"""The agent settings that a checkpoint carries, in `foveate.json` beside its weights."""
+"""The agent settings that a model carries, in `foveate.json` beside its weights. Dialogues carry them too."""
 
-import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -8,29 +7,29 @@ from typing import Any
 from ..env import EnvConfig
 from ..env.config import AGENTS
 from ..errors import InputError
-from .records import require_version
+from .migrations import SETTINGS_VERSION, migrate_agent
+from .records import read_record, write_record
 
-FILE_NAME = "foveate.json"
-FORMAT_VERSION = 1
+AGENT_FILE = "foveate.json"
 
 
 def save_agent(config: EnvConfig, folder: str | Path) -> None:
-    record = {"format_version": FORMAT_VERSION, "agent": asdict(config)}
-    Path(folder, FILE_NAME).write_text(json.dumps(record, indent=2) + "\n")
+    write_record(Path(folder, AGENT_FILE), {"format_version": SETTINGS_VERSION, "agent": asdict(config)})
 
 
 def saved_agent(model: str, agent: str | None = None) -> dict[str, Any]:
     """The settings that `model` was trained with, if any. For another `agent`, only those that all agents share."""
-    path = _find(model)
     chosen = {"agent": agent} if agent else {}
+    path = _find(model)
     if path is None:
         return chosen
-    try:
-        record = json.loads(path.read_bytes())
-        version, settings = record["format_version"], dict(record["agent"])
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path} is damaged ({error!r}); restore it, or delete it to use the defaults") from error
-    require_version(version, FORMAT_VERSION, path)
+    record = read_record(path, SETTINGS_VERSION)
+    if not isinstance(record.get("agent"), dict):
+        raise InputError(f"{path} is damaged; restore it, or delete it to use the defaults")
+    settings = migrate_agent(record["agent"], record["format_version"])
+    # A name here would make a stranger's model read a file of its choosing.
+    if not isinstance(settings.get("prompts", {}), dict):
+        raise InputError(f"{path}: prompts must hold the entries themselves; to use a file, give --prompts")
     settings = {key: tuple(value) if isinstance(value, list) else value for key, value in settings.items()}
     if agent in (None, settings.get("agent")):
         return settings
@@ -39,13 +38,15 @@ def saved_agent(model: str, agent: str | None = None) -> dict[str, Any]:
 
 
 def _find(model: str) -> Path | None:
-    if Path(model).is_dir():
-        return path if (path := Path(model, FILE_NAME)).exists() else None
-    if Path(model).exists() or (Path(model).parent.is_dir() and Path(model).parent != Path()) or model.count("/") > 1:
+    path = Path(model)
+    if path.is_dir():
+        return path / AGENT_FILE if (path / AGENT_FILE).exists() else None
+    lies_in_a_folder = path.parent.is_dir() and path.parent != Path()
+    if path.exists() or lies_in_a_folder or model.count("/") > 1:
         raise InputError(f"model {model} is not a folder; give a checkpoint folder, or a hub name such as owner/name")
     from huggingface_hub import errors, hf_hub_download
 
     try:
-        return Path(hf_hub_download(model, FILE_NAME))
+        return Path(hf_hub_download(model, AGENT_FILE))
     except (errors.EntryNotFoundError, errors.HfHubHTTPError, errors.HFValidationError):
         return None  # If the model itself is missing, loading it says so.

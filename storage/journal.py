@@ -1,6 +1,6 @@
-"""A run that writes one JSON line for each item, can be shared among ranks, and continues after an interruption."""
+"""A run that writes one JSON line for each item, can be shared among ranks, and resumes after an interruption."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,53 +8,60 @@ from filelock import FileLock
 
 from ..errors import InputError
 from ..process import rank_and_ranks
-from .records import CONFIG_FILE, Record, json_lines, read_records, require_same_config, save_config, write_atomically
+from .folder import holds_run, save_identity
+from .records import Record, json_lines, read_records, write_atomically
 
 
 class Journal:
     """The file `path`, which gets one record for each of `keys`.
 
     Every rank opens it, works on `pending()`, appends as it goes, and calls `finish()`. Ranks share only the folder:
-    there is no process group, so none waits for another, and a run may continue with another number of ranks.
+    there is no process group, so none waits for another, and a run may resume with another number of ranks.
     """
 
     def __init__(
         self,
         path: str | Path,
-        config: Mapping[str, Any],
+        identity: Mapping[str, Any],
         keys: Sequence[str],
         key_of: Callable[[Record], str],
-        ignore: Iterable[str] = (),
+        ignore: Collection[str] = (),
+        outputs: Sequence[str] = (),
     ) -> None:
-        """`config` is flat and holds no secret. It must equal the folder's, apart from the settings in `ignore`."""
-        self.path, self.config, self.keys, self.key_of, self.ignore = Path(path), config, keys, key_of, set(ignore)
+        """`identity`, `ignore` and `outputs`, the run's other files, are as `holds_run` takes them."""
+        self.path = Path(path)
+        self.identity = identity
+        self.keys = keys
+        self.key_of = key_of
+        self.ignore = ignore
+        self.outputs = (self.path.name, *outputs)
+        self._claimed = False
         folder = self.path.parent
         try:
             folder.mkdir(parents=True, exist_ok=True)
             self.lock = FileLock(folder / ".lock")
             with self.lock:
-                if not require_same_config(folder, config, self.ignore) and self.path.exists():
-                    raise InputError(f"{self.path} exists, with no {CONFIG_FILE} beside it; choose another output_dir")
+                self._holds_run()
         except OSError as error:
             raise InputError(f"cannot write to {folder}: {error}; choose another output_dir") from error
-        self._claimed = False
 
-    def pending(self) -> list[int]:
-        """The indices of this rank's keys that have no record. Records with an `error` are dropped, to be retried."""
+    def pending(self, retry_errors: bool = True) -> list[int]:
+        """The indices of this rank's keys that have no record. Records with an `error` are dropped for a retry."""
         rank, ranks = rank_and_ranks()
         share = range(rank, len(self.keys), ranks)
+        retried = {self.keys[index] for index in share} if retry_errors else set()
         with self.lock:
-            records, own = self._read(), {self.keys[index] for index in share}
-            kept = {key: record for key, record in records.items() if not (key in own and record.get("error"))}
+            records = self._read().items()
+            kept = {key: record for key, record in records if not (key in retried and record.get("error"))}
             if self.path.exists():
                 write_atomically(self.path, json_lines(kept.values()))
         return [index for index in share if self.keys[index] not in kept]
 
     def append(self, record: Record) -> None:
         with self.lock:
-            # Claimed only now, so that a run which fails before its first record leaves the folder free.
-            if not (self._claimed or require_same_config(self.path.parent, self.config, self.ignore)):
-                save_config(self.path.parent, self.config)
+            # The folder is claimed only now, so that a run which fails before its first record leaves it free.
+            if not self._claimed and not self._holds_run():
+                save_identity(self.path.parent, self.identity)
             self._claimed = True
             with self.path.open("a", encoding="utf-8") as file:
                 file.write(json_lines([record]))
@@ -74,3 +81,6 @@ class Journal:
 
     def _read(self) -> dict[str, Record]:
         return {self.key_of(record): record for record in read_records(self.path)}
+
+    def _holds_run(self) -> bool:
+        return holds_run(self.path.parent, self.identity, self.outputs, self.ignore)

@@ -1,51 +1,27 @@
-"""The JSON files that every kind of run writes: versioned, written atomically, and with the settings beside them."""
+"""The JSON files that every kind of run writes. They have a version, and appear whole."""
 
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
 
-CONFIG_FILE = "run.json"
 FORMAT_VERSION = 1
 
 Record = dict[str, Any]
 
 
-def require_same_config(folder: str | Path, config: Mapping[str, Any], ignore: Iterable[str] = ()) -> bool:
-    """Whether `folder` has a saved config. If that differs from `config`, raise an `InputError` that says how."""
-    path = Path(folder, CONFIG_FILE)
-    if not path.exists():
-        return False
-    saved, new = read_record(path).get("config", {}), json.loads(json.dumps(config))
-    changes = [
-        f"  {key}: was {json.dumps(saved.get(key))}, is now {json.dumps(new.get(key))}\n"
-        for key in sorted((saved.keys() | new.keys()) - set(ignore))
-        if saved.get(key) != new.get(key)
-    ]
-    if changes:
-        raise InputError(
-            f"{folder} holds a run with other settings:\n{''.join(changes)}"
-            "Use its settings to continue it, or choose another output_dir."
-        )
-    return True
-
-
-def save_config(folder: str | Path, config: Mapping[str, Any]) -> None:
-    write_record(Path(folder, CONFIG_FILE), {"format_version": FORMAT_VERSION, "config": config})
-
-
-def read_record(path: Path) -> Record:
+def read_record(path: Path, newest_version: int = FORMAT_VERSION) -> Record:
     """A JSON file of ours."""
     try:
         record = dict(json.loads(path.read_bytes()))
     except (OSError, ValueError, TypeError) as error:
         raise InputError(f"cannot read {path} ({error}); restore it, or run again in another output_dir") from error
-    require_version(record.get("format_version"), FORMAT_VERSION, path)
+    require_version(record.get("format_version"), newest_version, path)
     return record
 
 

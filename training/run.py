@@ -14,8 +14,9 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ..errors import InputError
-from ..storage.identity import SPEED_SETTINGS, package_version
-from ..storage.records import CONFIG_FILE, read_record, require_same_config, save_config, write_record
+from ..storage.folder import holds_run, save_identity, saved_identity
+from ..storage.identity import package_version
+from ..storage.records import read_record, write_record
 
 FORMAT_VERSION = 1
 MANIFEST = "checkpoint.json"
@@ -23,14 +24,9 @@ STATE = "state"
 TRAINER_STATE = "trainer_state.json"
 """These three are what only training needs. A checkpoint's other files are the model."""
 
-_MAY_CHANGE = {
-    *SPEED_SETTINGS,
-    *("output_dir", "use_cpu", "micro_batch_tokens", "gradient_checkpointing", "observer_base_url", "judge_base_url"),
-    *("logging_steps", "save_steps", "save_total_limit", "eval_steps", "trajectory_steps", "report_to", "run_name"),
-}
-"""Settings that leave the updates as they are."""
+_PLACEMENT = {"use_cpu", "observer_base_url", "judge_base_url"}
+"""Where the models run. A training run may resume elsewhere."""
 _MODEL_CONFIGS = ("config.json", "adapter_config.json")
-_LOG_SUFFIXES = (".log", ".out", ".err")
 _LIBRARIES = ("foveate", "torch", "transformers", "trl", "peft", "accelerate", "deepspeed", "av", "numpy", "tokenizers")
 
 
@@ -60,7 +56,7 @@ class Run:
         checkpoint = self.newest_checkpoint() or self._given_checkpoint(started)
         if checkpoint and read_record(checkpoint / MANIFEST)["starting_weights"] != starting_weights:
             raise InputError(f"{checkpoint} was trained from another model; give the model that its run started from")
-        save_config(self.folder, self.settings)
+        save_identity(self.folder, self.settings)
         path = self.folder / "launches.json"
         record = read_record(path) if started else {"id": uuid.uuid4().hex, "launches": []}
         versions = {"python": platform.python_version()} | {name: package_version(name) for name in _LIBRARIES}
@@ -118,18 +114,12 @@ class Run:
 
     def _require_ours(self, ignore: set[str]) -> bool:
         """Whether the run has begun. One that failed before its first step has left nothing worth guarding."""
-        if self.folder.exists() and not self.folder.is_dir():
-            raise InputError(f"output_dir {self.folder} is a file; choose another")
-        if not (path := self.folder / CONFIG_FILE).exists():
-            names = sorted(entry.name for entry in self.folder.glob("[!.]*") if entry.suffix not in _LOG_SUFFIXES)
-            if names:
-                raise InputError(f"{self.folder} is not a run, and holds {names[0]}; choose another output_dir")
-            return False
         metrics = self.folder / "metrics.jsonl"
         started = self.finished or bool(self._checkpoints()) or (metrics.exists() and metrics.stat().st_size > 0)
-        if started or "starting_weights" not in read_record(path).get("config", {}):
-            require_same_config(self.folder, self.settings, _MAY_CHANGE | ignore)
-        return started
+        is_training_run = "starting_weights" in (saved_identity(self.folder) or {})
+        if is_training_run and not started:
+            return False
+        return holds_run(self.folder, self.settings, ignore=_PLACEMENT | ignore)
 
     def _outside(self, given: str | None) -> str | None:
         """The checkpoint asked for, unless it is this run's own newest, from which the run goes on anyway."""

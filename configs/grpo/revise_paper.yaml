@@ -12,6 +12,8 @@ gamma: 0.99
 stop_turn: 2
 stop_beta: 0
 late_reward: 0
+constrain: false
+scale_rewards: group
 learning_rate: 1e-6
 lr_scheduler_type: constant
 beta: 0.001

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any, Protocol
 
+from ...errors import InputError
+from ...plugins import look_up
 from ..config import EnvConfig
 from ..observation import Look
 from ..protocol import Invalid
@@ -51,3 +53,12 @@ TOOLS: dict[str, Callable[[EnvConfig], Tool]] = {
     "stitch": Stitch,
     "crop": Crop,
 }
+
+
+def make_tools(config: EnvConfig) -> dict[str, Tool]:
+    tools = {name: look_up(TOOLS, "tools", name)(config) for name in config.tools}
+    for key, tool in tools.items():
+        called = getattr(tool, "name", tool.tag)
+        if key != called:
+            raise InputError(f"the tool under TOOLS[{key!r}] is called as {called!r}; use one name for both")
+    return tools

@@ -63,8 +63,10 @@ class JsonTool(ABC):
         return ", ".join(f'"{key}": {text}' for key, text in shown.items()), None
 
     def usage(self) -> str:
-        query = ', "query": "what to look for"' if self.config.observer else ""
-        return f'{{"name": "{self.name}", "arguments": {{{self.fields("")[0]}{query}}}}}'
+        fields, _ = self.fields("")
+        if self.config.observer:
+            fields += f', "query": "{self.config.template.text("query_form")}"'
+        return f'{{"name": "{self.name}", "arguments": {{{fields}}}}}'
 
     def function(self) -> dict[str, Any]:
         return {"name": self.name, "description": self.description(), "parameters": _schema(self.arguments)}
@@ -73,12 +75,14 @@ class JsonTool(ABC):
         return min(self.budget, state.affordable)
 
     def status(self, state: State) -> str:
-        binding = self.config.max_frames or state.affordable < self.budget
-        return f"Frames left for the episode: {state.affordable}.\n" if binding else ""
+        if not self.config.max_frames and state.affordable >= self.budget:
+            return ""
+        return self.config.template.text("frames_left", count=state.affordable)
 
     def grammar(self, state: State) -> str:
-        fields = self.fields(f"/{seconds_pattern(state.timeline.duration_s)}/")[1]
-        query = f"{lark_key('query')} {_text(chr(34))} query {_text(chr(34))}" if self.config.observer else ""
+        _, fields = self.fields(f"/{seconds_pattern(state.timeline.duration_s)}/")
+        quote = _text('"')
+        query = f"{lark_key('query')} {quote} query {quote}" if self.config.observer else ""
         arguments = self._schema_grammar() if fields is None else f'"{{" {fields} {query} "}}"'
         opening = _text(f'{{"name": "{self.name}", "arguments": ')
         return f'gap {opening} {arguments} "}}" gap'
@@ -94,17 +98,7 @@ class JsonTool(ABC):
         try:
             arguments: Any = self.arguments.model_validate_json(argument)
             looks = [Look(tuple(frames), arguments.query) for frames in self.look(arguments, state)]
-            times = [frame.time_s for look in looks for frame in look.frames]
-            if not (looks and all(look.frames for look in looks) and len(times) <= self.limit(state)):
-                raise BadArgumentError(f"the arguments must give 1 to {self.limit(state)} frames, not {len(times)}")
-            if not all(0 <= time_s < state.timeline.duration_s for time_s in times):
-                raise BadArgumentError(f"frames must lie before the video's end at {state.timeline.duration_s:g} s")
-            width, height = state.timeline.video.size
-            boxes = [frame.region for look in looks for frame in look.frames if frame.region]
-            if not all(
-                0 <= left < right <= width and 0 <= top < bottom <= height for left, top, right, bottom in boxes
-            ):
-                raise BadArgumentError("a box must lie within the frame, and not be empty")
+            self._check(looks, state)
             return looks
         except ValidationError as error:
             first = error.errors()[0]
@@ -112,6 +106,20 @@ class JsonTool(ABC):
         except BadArgumentError as error:
             problem = str(error)
         return Invalid("bad_arguments", f"In your call of {self.name}, {problem}.")
+
+    def _check(self, looks: list[Look], state: State) -> None:
+        """Hold a tool's frames to the budget and to the video, so that no tool has to."""
+        frames = [frame for look in looks for frame in look.frames]
+        limit = self.limit(state)
+        if not looks or not all(look.frames for look in looks) or len(frames) > limit:
+            raise BadArgumentError(f"the arguments must give 1 to {limit} frames, not {len(frames)}")
+        duration_s = state.timeline.duration_s
+        if not all(0 <= frame.time_s < duration_s for frame in frames):
+            raise BadArgumentError(f"frames must lie before the video's end at {duration_s:g} s")
+        width, height = state.timeline.video.size
+        for left, top, right, bottom in (frame.region for frame in frames if frame.region):
+            if not (0 <= left < right <= width and 0 <= top < bottom <= height):
+                raise BadArgumentError("a box must lie within the frame, and not be empty")
 
 
 @cache

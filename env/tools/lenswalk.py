@@ -50,18 +50,18 @@ class _Sampling(JsonTool):
     """Samples stretches of time. Where a rate and a number of frames disagree, the stricter holds."""
 
     default_fps: ClassVar[float]
-    default_budgets: ClassVar[tuple[int, int]]
-    """With an observer, as in the paper, and without one."""
+    frames_with_observer: ClassVar[int]
+    """The default budget of a call, as in the paper."""
+    frames_without_observer: ClassVar[int]
 
     @property
     def budget(self) -> int:
-        return getattr(self.config, f"{self.name}_frames") or self.default_budgets[not self.config.observer]
+        default = self.frames_with_observer if self.config.observer else self.frames_without_observer
+        return getattr(self.config, f"{self.name}_frames") or default
 
     def description(self) -> str:
-        return (
-            f'{super().description()} It takes {self.default_fps:g} frames a second unless you add "fps" or a '
-            f'number of "frames", and at most {self.budget} frames.'
-        )
+        rate = self.config.template.text("rate", fps=f"{self.default_fps:g}", count=self.budget)
+        return self.config.template.text(self.name, rate=rate)
 
     def sample(self, segments: list[Segment], frames: int | None, state: State) -> list[Frame]:
         spans = [_span(segment, state) for segment in segments]
@@ -76,8 +76,11 @@ class _Sampling(JsonTool):
 
 
 class Focus(_Sampling):
-    name, arguments, default_fps, default_budgets = "focus", FocusArguments, 1.0, (32, 8)
-    purpose = "looks closely at one stretch"
+    name = "focus"
+    arguments = FocusArguments
+    default_fps = 1.0
+    frames_with_observer = 32
+    frames_without_observer = 8
 
     def fields(self, seconds: str) -> tuple[str, str]:
         return _SEGMENT, f"{_segment(seconds)} {_FRAMES}"
@@ -87,8 +90,11 @@ class Focus(_Sampling):
 
 
 class Scan(_Sampling):
-    name, arguments, default_fps, default_budgets = "scan", ScanArguments, 0.25, (180, 16)
-    purpose = "searches a long stretch for cues"
+    name = "scan"
+    arguments = ScanArguments
+    default_fps = 0.25
+    frames_with_observer = 180
+    frames_without_observer = 16
 
     def fields(self, seconds: str) -> tuple[str, str]:
         if not self.config.observer:
@@ -103,8 +109,11 @@ class Scan(_Sampling):
 
 
 class Stitch(_Sampling):
-    name, arguments, default_fps, default_budgets = "stitch", StitchArguments, 1.0, (128, 12)
-    purpose = f"compares up to {MAX_SEGMENTS} separate segments in one look"
+    name = "stitch"
+    arguments = StitchArguments
+    default_fps = 1.0
+    frames_with_observer = 128
+    frames_without_observer = 12
 
     def fields(self, seconds: str) -> tuple[str, str]:
         one = f'"{{" {_segment(seconds)} "}}"'
@@ -116,8 +125,11 @@ class Stitch(_Sampling):
 
 
 class Crop(JsonTool):
-    name, arguments = "crop", CropArguments
-    purpose = "shows part of one frame in full detail. The box is in fractions of the frame, from its top left"
+    name = "crop"
+    arguments = CropArguments
+
+    def description(self) -> str:
+        return self.config.template.text("crop")
 
     @property
     def budget(self) -> int:
@@ -129,11 +141,15 @@ class Crop(JsonTool):
         return '"time_s": seconds, "box": [left, top, right, bottom]', lark
 
     def look(self, arguments: CropArguments, state: State) -> list[list[Frame]]:
-        video, duration_s = state.timeline.video, state.timeline.duration_s
+        video = state.timeline.video
+        duration_s = state.timeline.duration_s
         if arguments.time_s > duration_s:
             raise BadArgumentError(f"time_s is past the video's end at {duration_s:g} s")
         tick = min(round(arguments.time_s * TICKS_PER_S), ticks(0, duration_s)[-1])
-        left, top, right, bottom = (round(edge * side) for edge, side in zip(arguments.box, video.size * 2))
+        width, height = video.size
+        left, top, right, bottom = (
+            round(edge * side) for edge, side in zip(arguments.box, (width, height, width, height))
+        )
         short, long = sorted((right - left, bottom - top))
         if short <= 0:
             raise BadArgumentError("box needs left less than right, and top less than bottom")
@@ -145,7 +161,8 @@ class Crop(JsonTool):
 def _span(segment: Segment, state: State) -> range:
     """An end past the video's is taken to mean its end."""
     duration_s = state.timeline.duration_s
-    if not (span := ticks(segment.start_s, min(segment.end_s, duration_s))):
+    span = ticks(segment.start_s, min(segment.end_s, duration_s))
+    if not span:
         raise BadArgumentError(f"start_s must come before end_s, and before the video's end at {duration_s:g} s")
     return span
 

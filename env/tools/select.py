@@ -18,7 +18,7 @@ class Select:
     tag: str = "select"
 
     def usage(self) -> str:
-        return "indices of new frames, separated by commas"
+        return self.config.template.text("select_form")
 
     def description(self) -> str:
         return ""
@@ -30,7 +30,8 @@ class Select:
         return min(self.config.frames_per_turn, state.affordable, len(state.timeline) - len(state.seen_indices))
 
     def status(self, state: State) -> str:
-        return f"Seen: {', '.join(map(str, state.seen_indices))}. You may select up to {self.limit(state)}.\n"
+        indices = ", ".join(map(str, state.seen_indices))
+        return self.config.template.text("select_status", indices=indices, count=self.limit(state))
 
     def grammar(self, state: State) -> str:
         index = f"/{numbers_pattern(len(state.timeline), state.seen_indices)}/"
@@ -42,8 +43,10 @@ class Select:
         indices = sorted({int(index) for index in re.findall("-?[0-9]+", argument)})
         if len(indices) > self.limit(state):
             return Invalid("too_many", f"Select at most {self.limit(state)} frames.")
-        if outside := [index for index in indices if not 0 <= index < len(state.timeline)]:
-            return Invalid("out_of_range", f"There is no frame {outside[0]}.")
-        if repeated := [index for index in indices if state.timeline.frame(index) in state.seen]:
-            return Invalid("already_seen", f"You have seen frame {repeated[0]} already.")
+        for index in indices:
+            if not 0 <= index < len(state.timeline):
+                return Invalid("out_of_range", f"There is no frame {index}.")
+        for index in indices:
+            if state.timeline.frame(index) in state.seen:
+                return Invalid("already_seen", f"You have seen frame {index} already.")
         return [Look(tuple(map(state.timeline.frame, indices)))]

@@ -10,7 +10,8 @@ from pathlib import Path
 from string import Template
 
 from ...errors import InputError
-from ...storage.records import CONFIG_FILE, Record, read_record, read_records, write_atomically
+from ...storage.folder import saved_identity
+from ...storage.records import Record, read_record, read_records, write_atomically
 from ..results import status
 from ..significance import wilson_interval
 from .thumbnails import MAX_THUMBNAILS, thumbnails
@@ -23,11 +24,11 @@ _MAX_BARS = 12
 def write_report(folder: str | Path, thumbnail_seconds: float = 10, max_thumbnails: int = MAX_THUMBNAILS) -> Path:
     """Build the page from `results.json`, `metrics.jsonl` and `trajectories.jsonl`, whichever the folder has."""
     folder = Path(folder)
-    results, run = (read_record(p) if p.exists() else {} for p in (folder / "results.json", folder / CONFIG_FILE))
+    results = read_record(folder / "results.json") if (folder / "results.json").exists() else {}
     records, metrics = read_records(folder / "trajectories.jsonl"), read_records(folder / "metrics.jsonl")
     if not (records or (folder / "metrics.jsonl").exists()) or not all("correct" in record for record in records):
         raise InputError(f"{folder} has no trajectories.jsonl or metrics.jsonl of ours; give the output_dir of a run")
-    config = run.get("config", {})
+    config = saved_identity(folder) or {}
     records.sort(key=lambda record: -record.get("step", 0))
     episodes = [record | {"status": status(record)} for record in records[:: len(records) // (_MAX_EPISODES + 1) + 1]]
     first = _first_of_each_status(episodes)

@@ -7,6 +7,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from ...config_files import RECIPES, find_config, read_config
 from ...env import MEMORIES, VideoEnv
 from ...errors import InputError
 from ...evaluation import is_finished
@@ -17,7 +18,7 @@ from ...settings import Count
 from ...sft.dialogues import dialogue_agent, read_dialogues, with_memory, write_dialogues
 from ...storage.agent import save_agent, saved_agent
 from ...tasks import DataConfig
-from ..arguments import RECIPES, find_config, parse, read_config
+from ..arguments import parse
 from ..commands import EVAL_CLASSES, Output
 from ..train import GRPO_CLASSES, SFT_CLASSES, require_earnable
 from .stages import Stage, run_stages

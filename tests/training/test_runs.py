@@ -86,7 +86,7 @@ def test_a_used_folder_is_never_overwritten(sft, finished, stopped, capsys):
             sft(out, "--learning_rate 0.5")
     with pytest.raises(SystemExit, match=r"would overwrite .*checkpoint-3"):
         sft(finished, f"--resume_from_checkpoint {finished}/checkpoint-2")
-    with pytest.raises(SystemExit, match="is not a run"):
+    with pytest.raises(SystemExit, match="not from this run"):
         sft(finished / "checkpoint-3")
     with FileLock(stopped / ".lock"), pytest.raises(SystemExit, match="another process"):
         sft(stopped)

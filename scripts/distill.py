@@ -16,8 +16,10 @@ from .arguments import parse
 def main(argv: Sequence[str]) -> None:
     classes = [ModelConfig, DataConfig, DistillConfig, EnvConfig, TeacherSampling]
     model, data, config, env, sampling = parse("foveate distill", classes, argv)
-    VideoEnv(questions := data.load_labelled(), env)
-    if not (results := distill(model, env, sampling, config, questions)):
+    questions = data.load_labelled()
+    VideoEnv(questions, env)  # An agent that does not exist is refused before the model loads.
+    results = distill(model, env, sampling, config, questions)
+    if not results:  # Another rank is still at work.
         return
     print(_synopsis(results, Path(config.output_dir)))
     if not results["dialogues"]:

@@ -17,6 +17,7 @@ from ...policy import ModelConfig
 from ...settings import Count
 from ...sft.dialogues import dialogue_agent, read_dialogues, with_memory, write_dialogues
 from ...storage.agent import save_agent, saved_agent
+from ...storage.folder import RUN_FILE, require_free, sticky_settings
 from ...tasks import DataConfig
 from ..arguments import parse
 from ..commands import EVAL_CLASSES, Output
@@ -67,7 +68,8 @@ def main(argv: Sequence[str]) -> None:
         name: [(stage.folder, stage.after and stage.after.folder) for stage in stages if stage not in failed]
         for name, stages in evaluations.items()
     }
-    if finished := {name: runs for name, runs in finished.items() if runs}:
+    finished = {name: runs for name, runs in finished.items() if runs}
+    if finished:
         print(write_ablation(plan.out, finished))
     if failed:
         raise InputError(f"{len(failed)} stages failed, and the table lacks them; the same command tries them again")
@@ -77,16 +79,23 @@ class Plan:
     """The stages, each after the one that it needs. Their settings are checked before any of them runs."""
 
     def __init__(self, ablate: Ablate, model: dict[str, Any], data: dict[str, Any]) -> None:
-        self.ablate, self.out = ablate, Path(ablate.output_dir)
-        if any(self.out.glob("[!.]*")) and not (self.out / _RESTATED).is_dir():
-            raise InputError(f"{self.out} is not empty, and holds no ablation; choose another output_dir")
+        self.ablate = ablate
+        self.out = Path(ablate.output_dir)
+        if not (self.out / _RESTATED).is_dir():
+            require_free(self.out)
         self.sft = read_config(ablate.sft_config) | model | {"data": ablate.dialogues, "output_dir": str(self.out)}
-        self.grpo = read_config(ablate.grpo_config) | model | data
+        self.sft = self._sticky("sft/*/*") | self.sft
+        self.grpo = self._sticky("variants/grpo/*/model") | read_config(ablate.grpo_config) | model | data
         _, config, self.env = _parsed("train_sft", self.sft, ablate.sft_config)
         self.dialogues = read_dialogues(config.data, config.videos)
         self._questions = cache(lambda data: data.load_labelled(all_videos=data.data == ablate.eval_data))
         self._restated = cache(self._restate)
         self._planned: dict[Path, Stage] = {}
+
+    def _sticky(self, pattern: str) -> dict[str, Any]:
+        """An ablation that an earlier release began is finished with that release's defaults, to stay comparable."""
+        begun = sorted(self.out.glob(f"{pattern}/{RUN_FILE}"))
+        return sticky_settings(begun[0].parent) if begun else {}
 
     @property
     def stages(self) -> list[Stage]:
@@ -95,27 +104,30 @@ class Plan:
 
     def variant(self, name: str) -> list[Stage]:
         """Plan a variant, and return its evaluations."""
-        changes = read_config(str(shipped) if (shipped := RECIPES / "ablations" / f"{name}.yaml").exists() else name)
-        if (last := changes.pop("stage", "grpo")) not in ("start", "sft", "grpo"):
+        shipped = RECIPES / "ablations" / f"{name}.yaml"
+        changes = read_config(str(shipped) if shipped.exists() else name)
+        last = changes.pop("stage", "grpo")
+        if last not in ("start", "sft", "grpo"):
             raise InputError(f"{name}: stage must be start, sft or grpo, got {last!r}")
-        if fixed := changes.keys() & {"model", "seed", "output_dir"}:
+        fixed = changes.keys() & {"model", "seed", "output_dir"}
+        if fixed:
             raise InputError(f"{name}: {fixed.pop()} is the same for all variants; give it to `foveate ablate`")
-        memory, grpo = changes.get("memory", self.env.memory), self.grpo | changes
+        memory = changes.get("memory", self.env.memory)
+        grpo = self.grpo | changes
         dialogues = self._restated(memory)
         # Questions are read and graded as in training. A trained model brings its agent; an untrained one gets SFT's.
         scoring = {key: value for key, value in grpo.items() if key in _SCORING} | {"data": self.ablate.eval_data}
         if last == "start":
             scoring |= saved_agent(str(dialogues.parent), changes.get("agent"))
-        scoring |= changes if last != "grpo" else {}
+        if last != "grpo":
+            scoring |= changes
 
         evaluations = []
         # Greedy evaluation draws no random number, so without training one seed says all.
         for seed in self.ablate.seeds[: 1 if last == "start" else None]:
-            folder, trained, add = (
-                Path("variants", _title(name), f"seed-{seed}"),
-                None,
-                partial(self._add, name, seed),
-            )
+            folder = Path("variants", _title(name), f"seed-{seed}")
+            add = partial(self._add, name, seed)
+            trained = None
             if last != "start":
                 sft = self.sft | {"data": str(dialogues), "videos": None, "memory": memory}
                 trained = add("train_sft", Path("sft", memory, f"seed-{seed}"), sft, None)
@@ -168,4 +180,4 @@ def _parsed(command: str, settings: dict[str, Any], source: str) -> list[Any]:
 
 def _given(config: Any) -> dict[str, Any]:
     """The keys that differ from their defaults, which therefore override the recipes."""
-    return {f.name: value for f in fields(config) if (value := getattr(config, f.name)) != f.default}
+    return {f.name: getattr(config, f.name) for f in fields(config) if getattr(config, f.name) != f.default}

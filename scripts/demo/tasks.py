@@ -5,9 +5,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ...env import Observation, VideoEnv
+from ...env import Observation, Question, VideoEnv
 from ...env.protocol import answer_reply, call_reply, select_reply
-from ...tasks.synthetic.flash import COLOURS, CUES, EARLY, LATE, SIDES, WINDOWS, OpenScene, PairScene, Scene
+from ...tasks.synthetic.flash import (
+    COLOURS,
+    CUES,
+    EARLY,
+    LATE,
+    SIDES,
+    WINDOWS,
+    OpenScene,
+    PairScene,
+    Scene,
+    banner_questions,
+)
 from ...tasks.synthetic.tiles import PATTERNS, TileScene
 
 
@@ -17,6 +28,8 @@ class DemoTask:
     """A class with `draw(rng, honest_cue=...)`, whose instances have `write(path)`, which returns a question."""
     teacher: Callable[[Any, VideoEnv, Observation, random.Random], str]
     """A scripted teacher that is also given the scene."""
+    easy_questions: Callable[[Any, Question], list[Question]] = lambda scene, question: []
+    """Further questions about a scene's video, which need no look."""
     sft_config: str = "demo/sft.yaml"
     grpo_config: str = "demo/grpo.yaml"
     pieces: str
@@ -36,11 +49,20 @@ def flash_teacher(scene: Scene, env: VideoEnv, observation: Observation, rng: ra
     """
     seen = env.state.seen_indices
     if scene.flash_s in seen:
-        return answer_reply(str(env.question.answer), f" {scene.colour}" * bool(observation.letters))
+        return answer_reply(str(env.question.answer), f" {scene.colour}" if observation.letters else "")
     if observation.must_answer or (env.state.turns and rng.random() < 0.5):
         guess = rng.choice(observation.letters) if observation.letters else " and ".join(rng.choices([*COLOURS], k=2))
         return answer_reply(guess, "I must guess")
     return _try_window(scene.cue, scene.side, scene.window, WINDOWS, seen, rng)
+
+
+def mixed_teacher(scene: Scene, env: VideoEnv, observation: Observation, rng: random.Random) -> str:
+    """As `flash_teacher`. On a question about the banner it is right, but at times looks further for nothing."""
+    if env.question.evidence:
+        return flash_teacher(scene, env, observation, rng)
+    if env.state.turns or rng.random() < 0.7:
+        return answer_reply(str(env.question.answer), f" {scene.side}")
+    return _try_window(scene.cue, scene.side, scene.window, WINDOWS, env.state.seen_indices, rng)
 
 
 def pair_teacher(scene: PairScene, env: VideoEnv, observation: Observation, rng: random.Random) -> str:
@@ -75,6 +97,14 @@ _FLASH_PIECES = rf"{_words(*CUES, *COLOURS, *SIDES)}|\d+\.\d|\d+"
 TASKS = {
     "flash": DemoTask(scene=Scene, teacher=flash_teacher, pieces=_FLASH_PIECES),
     "open": DemoTask(scene=OpenScene, teacher=flash_teacher, pieces=_FLASH_PIECES),
+    "mixed": DemoTask(
+        scene=Scene,
+        teacher=mixed_teacher,
+        easy_questions=banner_questions,
+        sft_config="demo/mixed_sft.yaml",
+        grpo_config="demo/mixed_grpo.yaml",
+        pieces=_FLASH_PIECES,
+    ),
     "pair": DemoTask(
         scene=PairScene,
         teacher=pair_teacher,

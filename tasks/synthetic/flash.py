@@ -5,6 +5,7 @@ that window, two panels light up, and the answer is the colour of the panel on t
 during the windows, so the side has to be remembered. Uniform sampling at 3 or 8 frames misses every window.
 
 `OpenScene` asks about the same videos with no options. `PairScene` hides the side in a window of its own.
+`banner_questions` asks four more things about a video, which any of its first frames settles.
 """
 
 import random
@@ -31,7 +32,8 @@ CUES = {
 }
 COLOURS = {"red": (235, 40, 40), "green": (40, 200, 70), "blue": (50, 90, 245), "yellow": (245, 220, 40)}
 SIDES = ("left", "right")
-EARLY, LATE = WINDOWS[:4], WINDOWS[4:]
+EARLY = WINDOWS[:4]
+LATE = WINDOWS[4:]
 _SIZE = 112
 
 
@@ -46,7 +48,8 @@ class Scene:
     @classmethod
     def draw(cls, rng: random.Random, *, honest_cue: bool = True) -> Self:
         """Without an honest cue, the banner's colour says nothing about the window."""
-        cue, other = rng.randrange(len(CUES)), rng.choice(WINDOWS)
+        cue = rng.randrange(len(CUES))
+        other = rng.choice(WINDOWS)
         window = WINDOWS[cue] if honest_cue else other
         left, right = rng.choices(list(COLOURS), k=2)
         return cls(list(CUES)[cue], rng.choice(SIDES), window, window + rng.randrange(3), (left, right))
@@ -63,7 +66,8 @@ class Scene:
         for index, (side, panel) in enumerate(zip(SIDES, self.panels)):
             columns = slice(4 + index * 56, 52 + index * 56)
             image[60:108, columns] = COLOURS[panel] if second == self.flash_s else (44, 50, 68)
-            if colour := self.banner(second, side):
+            colour = self.banner(second, side)
+            if colour:
                 image[4:52, columns] = colour
         return image
 
@@ -103,7 +107,8 @@ class PairScene(Scene):
         cue = rng.randrange(len(EARLY))
         early, late = (windows[cue] if honest_cue else rng.choice(windows) for windows in (EARLY, LATE))
         left, right = rng.sample(list(COLOURS), k=2)
-        flash_s, marker_s = late + rng.randrange(3), early + rng.randrange(3)
+        flash_s = late + rng.randrange(3)
+        marker_s = early + rng.randrange(3)
         return cls(list(CUES)[cue], rng.choice(SIDES), late, flash_s, (left, right), early, marker_s)
 
     def banner(self, second: int, side: str) -> tuple[int, int, int] | None:
@@ -113,6 +118,27 @@ class PairScene(Scene):
 
     def write(self, path: Path) -> Question:
         return replace(super().write(path), question="Which colour flashes on the side that the marker showed?")
+
+
+def banner_questions(scene: Scene, about_flash: Question) -> list[Question]:
+    """Questions about the same video that need no further look."""
+    on_the_left = scene.side == "left"
+    asked = [
+        ("Which side has the banner?", SIDES, on_the_left),
+        ("Which side has no banner?", SIDES, not on_the_left),
+        ("Is the banner on the left?", ("yes", "no"), on_the_left),
+        ("Is the banner on the right?", ("yes", "no"), not on_the_left),
+    ]
+    return [
+        Question(
+            id=f"{about_flash.id}-{number}",
+            video_path=about_flash.video_path,
+            question=text,
+            options=options,
+            answer="A" if first_is_right else "B",
+        )
+        for number, (text, options, first_is_right) in enumerate(asked)
+    ]
 
 
 def _in_window(second: int) -> bool:

@@ -18,7 +18,8 @@ PATTERNS = ("rows", "columns", "checks", "diagonals")
 CELLS = ((1, 0), (2, 0), (3, 1), (3, 2), (2, 3), (1, 3), (0, 2), (0, 1))
 """Each tile's column and row in a grid of 4 x 4."""
 QUESTION = "Which pattern is on the tile that the lamp names?"
-_CELL, _PERIOD = 56, 8
+_CELL = 56
+_PERIOD = 8
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,8 @@ class TileScene:
     @staticmethod
     def draw(rng: random.Random, *, honest_cue: bool = True) -> "TileScene":
         """Without an honest cue, the lamp's colour says nothing about the tile."""
-        cue, other = rng.randrange(len(CUES)), rng.randrange(len(CELLS))
+        cue = rng.randrange(len(CUES))
+        other = rng.randrange(len(CELLS))
         return TileScene(list(CUES)[cue], cue if honest_cue else other, tuple(rng.choices(PATTERNS, k=len(CELLS))))
 
     @property

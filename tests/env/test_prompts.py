@@ -26,7 +26,8 @@ def test_the_question_comes_after_the_frames_and_the_memory_before_them(question
     assert shown(env.step(select_reply([4], SUMMARY))[0]) == (
         f"Your summary: {SUMMARY}\nFrame 4 (4.0 s):[frame]\n"
         "Question: What is in video 0?\nChoices:\nA. red\nB. green\nC. blue\n"
-        "The video lasts 20.0 s, from frame 0 to 19.\nSeen: 4, 10. You may select up to 1.\nTurns left after this one: 2."
+        "The video lasts 20.0 s, from frame 0 to 19.\n"
+        "Seen: 4, 10. You may select up to 1.\nTurns left after this one: 2."
     )
 
 

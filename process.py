@@ -1,10 +1,27 @@
-"""The process that we run in: its cores and its rank."""
+"""The process that we run in: its cores, its rank, and the settings that hold for all of it."""
 
 import os
+import sys
+
+_SWITCH_INTERVAL_S = 2e-4
+
+
+def configure_process() -> None:
+    """Apply every process-wide setting. Commands and training call it; importing or loading a model changes none.
+
+    The settings affect only speed and memory. In a program of your own, call it before the first use of the GPU.
+    """
+    # PyAV takes the GIL back at every packet, and would wait 5 ms each time while the main thread runs Python.
+    sys.setswitchinterval(min(sys.getswitchinterval(), _SWITCH_INTERVAL_S))
+    # Packs differ in size at every step, which would fragment the CUDA allocator's fixed segments.
+    if "PYTORCH_ALLOC_CONF" not in os.environ:
+        os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def rank_and_ranks() -> tuple[int, int]:

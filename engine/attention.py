@@ -90,9 +90,14 @@ class PaddedSegments(NamedTuple):
         return out.transpose(1, 2).flatten(0, 1).index_select(0, self.restore)
 
 
-def plan_lookup(table: torch.Tensor, rows: torch.Tensor, lengths: torch.Tensor, head_dim: int) -> Attend:
-    """Decoding: token i sees the first `lengths[i]` cache slots of `table[rows[i]]`."""
-    if table.is_cuda and head_dim in (16, 32, 64, 128, 256):
+def plan_lookup(
+    table: torch.Tensor, rows: torch.Tensor, lengths: torch.Tensor, head_dim: int, compiled: bool
+) -> Attend:
+    """Decoding: token i sees the first `lengths[i]` cache slots of `table[rows[i]]`.
+
+    Our kernel is written in Triton, which needs a C compiler, so only the compiled path uses it.
+    """
+    if table.is_cuda and compiled and head_dim in (16, 32, 64, 128, 256):
         return KernelLookup(table, varying(rows, 0), varying(lengths, 0))
     width = table.shape[1] if table.is_cuda else max(2, int(lengths.max()))  # A CUDA graph cannot read a value.
     seen = torch.arange(width, device=table.device) < lengths[:, None]

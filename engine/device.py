@@ -28,14 +28,16 @@ def varying(tensor: torch.Tensor, *dims: int) -> torch.Tensor:
 
 @cache
 def maybe_compiled(function: Callable[..., Any], enabled: bool) -> Callable[..., Any]:
+    """The compiler's settings hold only during a call, so the rest of the process keeps its own."""
     if not enabled:
         return function
+    # Mixed-order reductions are chosen by the number of tokens, which would cost a recompilation at each threshold.
+    compiled = torch.compile(function, fullgraph=True, options={"triton.mix_order_reduction": False})
     # Each use (update, reference, prefill, decode) of each model is one variant of the same layer function.
-    torch._dynamo.config.recompile_limit = 64
-    # Anything below 1 recomputes norms and activations in the backward pass: a third less memory for 1% of time.
-    torch._functorch.config.activation_memory_budget = 0.99
-    # That kernel is chosen by the number of tokens, which would cost a recompilation at each threshold.
-    return torch.compile(function, fullgraph=True, options={"triton.mix_order_reduction": False})
+    many_variants = torch._dynamo.config.patch(recompile_limit=64)
+    # Any budget below 1 recomputes norms and activations in the backward pass: a third less memory for 1% of time.
+    less_memory = torch._functorch.config.patch(activation_memory_budget=0.99)
+    return many_variants(less_memory(compiled))
 
 
 def compile_seconds() -> float:
@@ -71,10 +73,12 @@ class Stopwatch:
     def take(self) -> dict[str, float]:
         """Return the seconds since the last call. Those of `compile` are also part of the phases that compiled."""
         self._settle()
-        seconds, self._seconds = self._seconds, defaultdict(float)
-        before, self._compiling_s = self._compiling_s, compile_seconds()
-        if self._compiling_s > before:
-            seconds["compile"] = self._compiling_s - before
+        seconds = self._seconds
+        self._seconds = defaultdict(float)
+        compiling_s = compile_seconds()
+        if compiling_s > self._compiling_s:
+            seconds["compile"] = compiling_s - self._compiling_s
+        self._compiling_s = compiling_s
         return seconds
 
     def _settle(self) -> None:

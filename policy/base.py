@@ -79,9 +79,10 @@ def load(config: ModelConfig, env_config: EnvConfig, key_variable: str = "OPENAI
 
         return ApiPolicy(config, env_config, key_variable)
     from ..engine.loading import load_model
+    from ..engine.lora import merge_lora
     from .local import LocalPolicy
 
     network, processor = load_model(config)
     if hasattr(network, "peft_config"):
-        network = network.merge_and_unload()
+        network = merge_lora(network)
     return LocalPolicy(network.requires_grad_(False), processor, config, env_config)

@@ -34,7 +34,9 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     from ..env import VideoError
     from ..errors import InputError
+    from ..process import configure_process
 
+    configure_process()
     module, function = COMMANDS[name][0].split(":")
     try:
         getattr(importlib.import_module(f"{__package__}.{module}"), function)(arguments)

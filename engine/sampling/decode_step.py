@@ -89,7 +89,7 @@ class DecodeStep:
         rows = self.rows[: self._batch].clone()
         steps = torch.where(rows == self.spare_row, 0, self.step)
         lengths, positions = self.prompts[:, rows] + steps
-        attend = plan_lookup(self.table, rows, lengths + 1, self.lm.head_dim)
+        attend = plan_lookup(self.table, rows, lengths + 1, self.lm.head_dim, self.lm.compiled)
         x = self.lm.body.embed_tokens(self.tokens[: self._batch])
         positions = positions.expand(self.lm.family.position_axes, -1)
         new_slots = self.table[rows, lengths].long()

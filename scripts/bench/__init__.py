@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ...errors import InputError
+from ...process import configure_process
 from ...settings import Count, Natural, Settings
 from ..arguments import parse
 
@@ -38,24 +39,29 @@ class Bench(Settings):
 
 def main(argv: Sequence[str]) -> None:
     [bench] = parse("foveate bench", [Bench], argv, positional=["name"])
-    out, records = Path(bench.output_dir), []
+    out = Path(bench.output_dir)
     out.mkdir(parents=True, exist_ok=True)
+    names = ["grpo", "sft", "eval", "video"] if bench.name == "all" else [bench.name]
+    records = []
     with tempfile.TemporaryDirectory() as folder:
-        for name in ["grpo", "sft", "eval", "video"] if bench.name == "all" else [bench.name]:
+        for name in names:
+            blank = {"format_version": 1, "bench": name, "seconds": None, "peer": None, "peer_seconds": None}
             for record in _records(bench, name, Path(folder)):
-                records.append(
-                    {"format_version": 1, "bench": name, "seconds": None, "peer": None, "peer_seconds": None}
-                )
-                records[-1] |= record
+                records.append(blank | record)
                 (out / "results.json").write_text(json.dumps(records, indent=2) + "\n")
                 print(f"{name} {record['case']}: {_headline(records[-1])}", flush=True)
 
 
 def _headline(record: dict[str, Any]) -> str:
+    if "skipped" in record:
+        return f"skipped, as {record['skipped']}"
     if "pflop" in record:
         return f"{record['pflop']:.2f} PFLOP, {record['peak_gb']:.1f} GiB"
-    ours, peer = record["seconds"], record["peer_seconds"]
-    return f"{ours:.3g} s" + (f"; {record['peer']} {peer:.3g} s; {peer / ours:.2f}x" if peer else "")
+    ours = record["seconds"]
+    peer = record["peer_seconds"]
+    if not peer:
+        return f"{ours:.3g} s"
+    return f"{ours:.3g} s; {record['peer']} {peer:.3g} s; {peer / ours:.2f}x"
 
 
 def _records(bench: Bench, name: str, folder: Path) -> Iterator[dict[str, Any]]:
@@ -64,38 +70,59 @@ def _records(bench: Bench, name: str, folder: Path) -> Iterator[dict[str, Any]]:
 
         yield from video.run(folder, bench.steps or 3)
         return
-    available = _apart(_peer_settings, name)
-    if unknown := set(bench.cases) - set(available):
+    available = _in_new_process(_peer_settings, name)
+    unknown = set(bench.cases) - set(available)
+    if unknown:
         raise InputError(f"{name} has no case {unknown.pop()!r} on this machine; choose from {', '.join(available)}")
     for case in bench.cases or available:
-        record = {"case": case} | _apart(_ours, bench, name, case, folder)
+        figures = _in_new_process(_if_it_fits, _ours, bench, name, case, folder)
+        if figures is None:
+            yield {"case": case, "skipped": "it does not fit in this GPU's memory"}
+            continue
         if available[case] and bench.peer_steps != 0:
             settings = [(bench.peer_batch, bench.peer_checkpointing)] if bench.peer_batch else available[case]
-            record |= _best_peer(partial(_apart, _peer, name, case, folder), settings, bench.peer_steps or bench.steps)
-        yield record
+            run_peer = partial(_in_new_process, _if_it_fits, _peer, name, case, folder)
+            figures |= _best_peer(run_peer, settings, bench.peer_steps or bench.steps)
+        yield {"case": case} | figures
 
 
 def _best_peer(run: Callable[..., Any], settings: Sequence[tuple[int, bool]], steps: int | None) -> dict[str, Any]:
     """Try each setting for one step, and time the fastest in full."""
     if len(settings) > 1:
-        trials = {setting: trial["peer_seconds"] for setting in settings if (trial := run(1, setting))}
-        settings = sorted(trials, key=trials.__getitem__)
+        trials = {setting: run(1, setting) for setting in settings}
+        fitting = [setting for setting in settings if trials[setting]]
+        settings = sorted(fitting, key=lambda setting: trials[setting]["peer_seconds"])
     for setting in settings:
-        if figures := run(steps, setting):
+        figures = run(steps, setting)
+        if figures:
             return figures
     print("The peer ran out of memory; try a smaller --peer_batch, with --peer_checkpointing")
     return {}
 
 
-def _apart(function: Any, *arguments: Any) -> Any:
+def _in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
     """Call in a fresh process, so that no side inherits another's memory or compiled code. Imports are shared."""
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # An import that looks for a GPU must not start CUDA.
-    # With several in sight, TRL would spread its batch over them.
+    # With several GPUs in sight, TRL would spread its batch over them.
     os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload([f"{__name__}.ours", f"{__name__}.peers"])
-    with ProcessPoolExecutor(1, context) as pool:
+    with ProcessPoolExecutor(1, context, initializer=configure_process) as pool:
         return pool.submit(function, *arguments).result()
+
+
+def _if_it_fits(function: Callable[..., dict[str, Any]], *arguments: Any) -> dict[str, Any] | None:
+    """The function's figures, or None if it runs out of GPU memory."""
+    import torch
+
+    try:
+        return function(*arguments)
+    except torch.OutOfMemoryError:
+        return None
+    except InputError as error:  # Our side turns that error into advice.
+        if isinstance(error.__cause__, torch.OutOfMemoryError):
+            return None
+        raise
 
 
 def _cases(name: str) -> dict[str, Any]:
@@ -103,7 +130,7 @@ def _cases(name: str) -> dict[str, Any]:
 
     from .cases import CPU_CASES, GPU_CASES
 
-    return (GPU_CASES if torch.cuda.is_available() else CPU_CASES)[name]
+    return GPU_CASES[name] if torch.cuda.is_available() else CPU_CASES[name]
 
 
 def _peer_settings(name: str) -> dict[str, Sequence[tuple[int, bool]]]:
@@ -121,26 +148,18 @@ def _ours(bench: Bench, name: str, case_name: str, folder: Path) -> dict[str, An
         return count.count_step(case.shape, folder)
     work = Workload(case.shape, folder)
     device = torch.cuda.get_device_name() if work.device.type == "cuda" else f"{torch.get_num_threads()} CPU threads"
-    return getattr(ours, case.job)(work, bench.steps or case.steps) | {
-        "device": device,
-        "torch": str(torch.__version__),
-    }
+    figures = getattr(ours, case.job)(work, bench.steps or case.steps)
+    return figures | {"device": device, "torch": str(torch.__version__)}
 
 
-def _peer(
-    name: str, case_name: str, folder: Path, steps: int | None, setting: tuple[int, bool]
-) -> dict[str, Any] | None:
-    """None if the peer runs out of memory. It has the whole card, whatever limit the case sets for us."""
-    import torch
-
+def _peer(name: str, case_name: str, folder: Path, steps: int | None, setting: tuple[int, bool]) -> dict[str, Any]:
+    """The peer has the whole card, whatever limit the case sets for us."""
     from . import peers
     from .workload import Workload
 
     case = _cases(name)[case_name]
+    batch, checkpointing = setting
     work = Workload(replace(case.shape, memory_gb=None), folder)
-    try:
-        figures = getattr(peers, case.job)(work, steps or case.steps, *setting)
-    except torch.OutOfMemoryError:
-        return None
-    figures |= {"batch": setting[0], "checkpointing": setting[1]}
+    figures = getattr(peers, case.job)(work, steps or case.steps, batch, checkpointing)
+    figures |= {"batch": batch, "checkpointing": checkpointing}
     return {"peer": _PEERS[case.job]} | {f"peer_{key}": value for key, value in figures.items()}

@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
-from ...engine.loading import placement
 from ...engine.models.random_model import piece_processor, random_qwen
+from ...engine.placement import placement
 from ...env import EnvConfig, Question, VideoError
 from ...env.protocol import answer_reply, select_reply
 from ...evaluation import ask, evaluate

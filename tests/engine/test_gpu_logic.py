@@ -11,8 +11,8 @@ import torch.nn.functional as F
 from foveate.engine.attention import FlashSegments
 from foveate.env import EnvConfig
 from foveate.policy import ModelConfig, load_policy, roll_out
+from foveate.policy.check import sample_observations
 from foveate.policy.parity import measure_parity
-from foveate.scripts.check import sample_observations
 from torch.nn.attention.bias import causal_lower_right
 
 
@@ -44,8 +44,8 @@ def flash_on_the_cpu(monkeypatch):
             attend = lambda *qkv: varlen_attention(*qkv, q_starts, k_starts, max_q, max_k, causal, scale)  # noqa: E731
             return pool.submit(torch.autograd.functional.vjp, attend, (q, k, v), grad).result()[1]
 
-    for module in ("decoder", "qwen_vision"):
-        monkeypatch.setattr(f"foveate.policy.{module}.plan_attention", lambda *args: FlashSegments.plan(*args[:3]))
+    for module in ("language_model", "models.qwen_vision"):
+        monkeypatch.setattr(f"foveate.engine.{module}.plan_attention", lambda *args: FlashSegments.plan(*args[:3]))
     with torch.library._scoped_library("aten", "IMPL") as library:
         library.impl("_flash_attention_forward", forward, "CPU")
         library.impl("_flash_attention_backward", backward, "CPU")

@@ -5,8 +5,8 @@ from dataclasses import astuple, replace
 
 from foveate.env import EnvConfig, VideoEnv
 from foveate.policy import ModelConfig, load_policy
+from foveate.policy.check import sample_observations
 from foveate.policy.parity import measure_parity
-from foveate.scripts.check import sample_observations
 
 
 def cpu_policy(model, batch_size=256, **env):

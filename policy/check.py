@@ -1,0 +1,132 @@
+"""Is the fast path right on this model and this device? Compare it with plain transformers on a few sample prompts."""
+
+import copy
+import gc
+import resource
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..engine.language_model import PackedLM
+from ..env import EnvConfig, Observation, Question, TokenCost, VideoEnv, write_video
+from ..env.config import AGENTS
+from ..env.protocol import select_reply
+from ..errors import InputError
+from .local import LocalPolicy
+from .parity import measure_parity
+
+TOLERANCES = {
+    "torch.float32": {"token_mismatches": 0, "logprobs": 1e-3, "sampler": 1e-3, "margins": 1e-3, "gradients": 1e-3},
+    "torch.bfloat16": {"token_mismatches": 0, "logprobs": 0.1, "sampler": 0.1, "margins": 0.25, "gradients": 0.25},
+}
+"""Rounding alone stays below these in a deep model; a wrong mask, position or frame does not."""
+ADVICE = "Try --compile false, and --bf16 false to tell rounding from a fault"
+
+
+def check(policy: LocalPolicy, train_vision: bool = False) -> dict[str, Any]:
+    """Report the differences and their tolerances. The list under "failed" is empty if all is well."""
+    weights = _outer_matrices(policy.lm)
+    if train_vision:
+        matrices = [weight for weight in policy.frame_loader.tower.weights if weight.ndim > 1]
+        weights += matrices[:4] + matrices[4:][-2:]
+    differences = _differences(policy, policy.lm, weights)
+    on_gpu = policy.lm.device.type == "cuda"
+    return {
+        "device": torch.cuda.get_device_name() if on_gpu else "cpu",
+        "dtype": str(policy.lm.dtype),
+        "compiled": policy.lm.compiled,
+        "differences": differences,
+        "tolerances": TOLERANCES[str(policy.lm.dtype)],
+        "peak_memory_gb": torch.cuda.max_memory_allocated() / 2**30 if on_gpu else _peak_host_gb(),
+        "failed": _failed(differences, policy.lm.dtype),
+    }
+
+
+def require_parity(policy: LocalPolicy, trained: PackedLM | None = None) -> None:
+    """Raise an `InputError` unless the check passes. The policy is left as it was found.
+
+    `trained` is the model under training, whose weights `policy` samples from. The gradients are then taken through
+    it, in the same compiled layers that the updates will use.
+    """
+    weights = [weight for weight in _outer_matrices(trained) if weight.requires_grad] if trained else []
+    if trained and weights:
+        lm = trained
+    else:
+        lm = copy.copy(policy.lm)
+        lm.compiled = False  # Nothing else would use a compiled backward pass for these few weights.
+        weights = _outer_matrices(lm)
+    differences = _differences(policy, lm, weights)
+    # The check's cache and graphs would otherwise be counted as used when the memory for training is planned.
+    gc.collect()
+    torch.cuda.empty_cache()
+    limits = TOLERANCES[str(lm.dtype)]
+    failures = [f"{name} ({differences[name]:.2g}, limit {limits[name]})" for name in _failed(differences, lm.dtype)]
+    if failures:
+        raise InputError(
+            f"the fast path differs from plain transformers in {', '.join(failures)}. {ADVICE}. "
+            "To go on regardless, pass --check false"
+        )
+
+
+def sample_observations(folder: Path, config: EnvConfig, cost: TokenCost) -> list[Observation]:
+    """Two turns on each of two videos of different shapes."""
+    rng = np.random.default_rng(0)
+    options = ("It is red", "It is blue", "It changes")
+    observations = []
+    for name, (width, height) in {"wide": (320, 176), "tall": (144, 256)}.items():
+        path = folder / f"{name}.mp4"
+        blocks = rng.integers(0, 256, (12, height // 16, width // 16, 3), np.uint8)
+        write_video(path, blocks.repeat(16, 1).repeat(16, 2), fps=1)
+        question = Question(id=name, video_path=str(path), question="What is its colour?", options=options)
+        env = VideoEnv([question], config, cost)
+        observations.append(env.reset()[0])
+        if not observations[-1].must_answer:
+            observations.append(env.step(select_reply([0], "P: some O: squares H: none U: all R: look"))[0])
+    return observations
+
+
+def _differences(policy: LocalPolicy, lm: PackedLM, weights: Sequence[torch.Tensor]) -> dict[str, float]:
+    """Sample from the weights of `policy`, score the replies with `lm`, and take the gradients of `weights`."""
+    # The engine is the same for every agent, and this agent's prompts hold a few frames and need no observer.
+    env_config = replace(policy.env_config, agent="revise", observer=None, max_frames=None, **AGENTS["revise"])
+    # A policy of its own keeps the sample frames out of the real one's cache and out of the embedding store.
+    config = replace(policy.config, embedding_gb=0, observer_base_url=None)
+    scratch = LocalPolicy(policy.lm.network, policy.family.processor, config, env_config)
+    scratch.lm = copy.copy(lm)
+    scratch.lm.checkpointed_layers = len(lm.body.layers) // 2
+    with tempfile.TemporaryDirectory() as folder, _requiring_gradients(weights):
+        observations = sample_observations(Path(folder), env_config, scratch.cost)
+        return asdict(measure_parity(scratch, observations, weights))
+
+
+def _failed(differences: dict[str, float], dtype: torch.dtype) -> list[str]:
+    limits = TOLERANCES[str(dtype)]
+    return [name for name, value in differences.items() if not value <= limits[name]]  # A NaN fails too.
+
+
+def _outer_matrices(lm: PackedLM) -> list[torch.Tensor]:
+    """Gradients that reach the first layer have passed through all the others, and two layers' fit on any card."""
+    layers = dict.fromkeys([lm.body.layers[0], lm.body.layers[-1]])
+    return [weight for layer in layers for weight in layer.parameters() if weight.ndim == 2]
+
+
+@contextmanager
+def _requiring_gradients(weights: Sequence[torch.Tensor]) -> Iterator[None]:
+    frozen = [weight for weight in weights if not weight.requires_grad]
+    for weight in frozen:
+        weight.requires_grad_(True)
+    try:
+        yield
+    finally:
+        for weight in frozen:
+            weight.requires_grad_(False)
+
+
+def _peak_host_gb() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20

@@ -1,0 +1,33 @@
+"""Write a LoRA and its base model as one ordinary model."""
+
+import tempfile
+from pathlib import Path
+
+from peft import PeftModel
+
+from ..engine.config import EngineConfig
+from ..engine.loading import load_model
+from ..engine.lora import merge_lora
+from ..env import EnvConfig
+from ..errors import InputError
+from ..storage.agent import save_agent, saved_agent
+
+
+def save_merged(lora: str, out: Path, *, bf16: bool = False) -> None:
+    """`out` must be new or empty. It appears whole or not at all, with the agent that the LoRA was trained as."""
+    agent = saved_agent(lora)
+    model, processor = load_model(EngineConfig(model=lora, use_cpu=True, bf16=bf16))
+    if not isinstance(model, PeftModel):
+        raise InputError(f"{lora} is not a LoRA, so there is nothing to merge; it loads as it is")
+    network = merge_lora(model)
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as folder:
+            draft = Path(folder, "model")
+            network.save_pretrained(draft)
+            processor.save_pretrained(draft)
+            if agent:
+                save_agent(EnvConfig(**agent), draft)
+            draft.replace(out)
+    except Exception as error:  # Each library has a class of its own for a full disk.
+        raise InputError(f"cannot write {out}: {error}; free some space, or choose another output_dir") from error

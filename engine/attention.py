@@ -5,6 +5,7 @@ prefix tree, a prefill against a cache and a vision tower's windows are all list
 is cheap beside the layer's matrix products, and afterwards an ordinary attention kernel does the rest.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -41,21 +42,28 @@ class FlashSegments(NamedTuple):
 
     @staticmethod
     def plan(segments: Sequence[Segment], causal: bool, device: torch.device) -> "FlashSegments":
-        sizes = np.array([(0, 0), *((count, len(path)) for count, path in segments)]).T
-        starts = [varying(upload(row.cumsum(), device, torch.int32), 0) for row in sizes]
-        # Windows see themselves alone, in order, so there is nothing to gather.
-        keys = varying(upload(np.concatenate([path for _, path in segments]), device), 0) if causal else None
-        return FlashSegments(keys, starts[0], starts[1], torch.from_numpy(sizes.max(1)), causal)
+        query_counts = np.array([0, *(count for count, _ in segments)])
+        key_counts = np.array([0, *(len(path) for _, path in segments)])
+        keys = None  # A tower's windows see themselves alone, in order, so they have nothing to gather.
+        if causal:
+            keys = varying(upload(np.concatenate([path for _, path in segments]), device), 0)
+        return FlashSegments(
+            keys=keys,
+            query_starts=varying(upload(query_counts.cumsum(), device, torch.int32), 0),
+            key_starts=varying(upload(key_counts.cumsum(), device, torch.int32), 0),
+            longest=torch.tensor([int(query_counts.max()), int(key_counts.max())]),
+            causal=causal,
+        )
 
     def __call__(self, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, scale: float) -> torch.Tensor:
         if self.keys is not None:
-            # Through fp32, so that a shared key's gradients are summed in fp32.
-            k, v = ((x.float() if x.requires_grad else x)[self.keys].to(q.dtype) for x in (k, v))
+            k = _gathered(k, self.keys)
+            v = _gathered(v, self.keys)
         return _flash(q, k, v, self.query_starts, self.key_starts, self.longest, self.causal, scale)[0]
 
 
 class PaddedSegments(NamedTuple):
-    """The same on any device and in any precision: segments are cut into equal tiles, which form a padded batch."""
+    """Attention on any device and in any precision: segments are cut into equal tiles, which form a padded batch."""
 
     queries: torch.Tensor  # [tiles, tile]
     keys: torch.Tensor  # [tiles, longest path]
@@ -65,27 +73,34 @@ class PaddedSegments(NamedTuple):
     @staticmethod
     def plan(segments: Sequence[Segment], causal: bool, device: torch.device, dtype: torch.dtype) -> "PaddedSegments":
         counts = np.array([count for count, _ in segments])
-        tile = max(2, -(-int(counts.sum()) // max(len(counts), 2)))  # A lone tile would be compiled apart.
-        tiles = [(i, at) for i, count in enumerate(counts) for at in range(0, count, tile)]
+        # There are at least two tiles of at least two queries, because a size of 1 would be compiled apart.
+        tile = max(2, math.ceil(counts.sum() / max(len(counts), 2)))
+        tiles = [(index, offset) for index, count in enumerate(counts) for offset in range(0, count, tile)]
         segment, offset = np.array(tiles).T
-        within = offset[:, None] + np.arange(tile)
-        real = within < counts[segment, None]
-        within = np.minimum(within, counts[segment, None] - 1)
+        within = offset[:, None] + np.arange(tile)  # [tiles, tile]: each query's place in its segment
+        last = counts[segment, None] - 1
+        real = within <= last
+        within = np.minimum(within, last)
+        segment_starts = counts.cumsum() - counts
 
         lengths = np.array([len(path) for _, path in segments])
         paths = np.zeros((len(segments), lengths.max()), np.int64)
         paths[np.arange(lengths.max()) < lengths[:, None]] = np.concatenate([path for _, path in segments])
-        visible = lengths[segment, None] - (counts[segment, None] - 1 - within) * causal
+        later_keys = last - within if causal else np.zeros_like(within)
+        visible = lengths[segment, None] - later_keys
         hidden = torch.arange(lengths.max(), device=device) >= upload(visible, device)[:, None, :, None]
+        bias = torch.zeros(hidden.shape, dtype=dtype, device=device).masked_fill_(hidden, -torch.inf)
         return PaddedSegments(
-            varying(upload((counts.cumsum() - counts)[segment, None] + within, device), 0, 1),
-            varying(upload(paths[segment], device), 0, 1),
-            varying(torch.zeros(hidden.shape, dtype=dtype, device=device).masked_fill_(hidden, -torch.inf), 0, 2, 3),
-            varying(upload(np.flatnonzero(real), device), 0),
+            queries=varying(upload(segment_starts[segment, None] + within, device), 0, 1),
+            keys=varying(upload(paths[segment], device), 0, 1),
+            bias=varying(bias, 0, 2, 3),
+            restore=varying(upload(np.flatnonzero(real), device), 0),
         )
 
     def __call__(self, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, scale: float) -> torch.Tensor:
-        q, k, v = _batched(q, self.queries), _batched(k, self.keys), _batched(v, self.keys)
+        q = _batched(q, self.queries)
+        k = _batched(k, self.keys)
+        v = _batched(v, self.keys)
         out = F.scaled_dot_product_attention(q, k, v, self.bias, scale=scale, enable_gqa=True)
         return out.transpose(1, 2).flatten(0, 1).index_select(0, self.restore)
 
@@ -101,10 +116,13 @@ def plan_lookup(
         return KernelLookup(table, varying(rows, 0), varying(lengths, 0))
     width = table.shape[1] if table.is_cuda else max(2, int(lengths.max()))  # A CUDA graph cannot read a value.
     seen = torch.arange(width, device=table.device) < lengths[:, None]
-    return GatheredLookup(varying(table[rows, :width] * seen, 0, 1), varying(seen, 0, 1))
+    slots = torch.where(seen, table[rows, :width], 0)  # A slot that was never written may hold a NaN.
+    return GatheredLookup(varying(slots, 0, 1), varying(seen, 0, 1))
 
 
 class KernelLookup(NamedTuple):
+    """Our Triton kernel, which reads the keys where they lie in the cache."""
+
     table: torch.Tensor
     rows: torch.Tensor
     lengths: torch.Tensor
@@ -114,13 +132,21 @@ class KernelLookup(NamedTuple):
 
 
 class GatheredLookup(NamedTuple):
+    """Copies each token's keys out of the cache, into a padded batch."""
+
     slots: torch.Tensor  # [tokens, longest path]
     seen: torch.Tensor
 
     def __call__(self, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, scale: float) -> torch.Tensor:
         grouped = q.unflatten(1, (k.shape[1], -1))  # The heads that share a key are that key's queries.
-        k, v = _batched(k, self.slots), _batched(v, self.slots)
+        k = _batched(k, self.slots)
+        v = _batched(v, self.slots)
         return F.scaled_dot_product_attention(grouped, k, v, self.seen[:, None, None], scale=scale).flatten(1, 2)
+
+
+def _gathered(x: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
+    """Rows of `x`. In training they pass through fp32, so that the gradients of a shared row are summed in fp32."""
+    return x.float()[index].to(x.dtype) if x.requires_grad else x[index]
 
 
 def _batched(x: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
@@ -173,17 +199,35 @@ def _flash_backward(
 
 
 def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: tuple[torch.Tensor, ...]) -> None:
-    ctx.save_for_backward(*inputs[:3], *output, *inputs[3:6])
-    ctx.options = inputs[6:]
+    q, k, v, query_starts, key_starts, longest, causal, scale = inputs
+    ctx.save_for_backward(q, k, v, *output, query_starts, key_starts, longest)
+    ctx.causal = causal
+    ctx.scale = scale
 
 
-_flash.register_autograd(
-    lambda ctx, grad, _: (*_flash_backward(grad, list(ctx.saved_tensors), *ctx.options), *[None] * 5),
-    setup_context=_save_for_backward,
-)
-_flash.register_fake(lambda q, *_: (q.new_empty(q.shape), q.new_empty(q.shape[1], q.shape[0], dtype=torch.float32)))
-_flash_backward.register_fake(lambda grad, saved, *_: tuple(x.new_empty(x.shape) for x in saved[:3]))
-_look_up.register_fake(lambda q, *_: q.new_empty(q.shape))
+def _flash_gradients(ctx: Any, grad: torch.Tensor, _: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+    dq, dk, dv = _flash_backward(grad, list(ctx.saved_tensors), ctx.causal, ctx.scale)
+    return dq, dk, dv, None, None, None, None, None
+
+
+_flash.register_autograd(_flash_gradients, setup_context=_save_for_backward)
+
+
+# The compiler learns the shapes of the three operators' results from these.
+@_flash.register_fake
+def _flash_shapes(q: torch.Tensor, *_: Any) -> tuple[torch.Tensor, torch.Tensor]:
+    tokens, heads, _head_dim = q.shape
+    return q.new_empty(q.shape), q.new_empty(heads, tokens, dtype=torch.float32)
+
+
+@_flash_backward.register_fake
+def _flash_backward_shapes(grad: torch.Tensor, saved: list[torch.Tensor], *_: Any) -> tuple[torch.Tensor, ...]:
+    return tuple(x.new_empty(x.shape) for x in saved[:3])
+
+
+@_look_up.register_fake
+def _look_up_shape(q: torch.Tensor, *_: Any) -> torch.Tensor:
+    return q.new_empty(q.shape)
 
 
 class CacheWrite(NamedTuple):
@@ -209,8 +253,10 @@ def _attention(
     """What transformers' attention modules call, with tensors of [1, heads, tokens, head_dim]."""
     q, k, v = (x[0].transpose(0, 1) for x in (query, key, value))
     if write is not None:
-        write.keys[write.slots], write.values[write.slots] = k, v
-        k, v = write.keys, write.values
+        write.keys[write.slots] = k
+        write.values[write.slots] = v
+        k = write.keys
+        v = write.values
     return attend(q, k, v, scaling)[None], None
 
 

@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 
 _PROGRAMS = 512
-"""About four for each multiprocessor of a large GPU."""
+"""Programs to aim for: about four for each multiprocessor of a large GPU."""
 _MAX_SPLITS = 16
 
 
@@ -44,7 +44,9 @@ def _attend_part(
     q_ptr, k_ptr, v_ptr, table_ptr, rows_ptr, lengths_ptr, parts_ptr, weights_ptr, scale, width, splits,
     KV_HEADS: tl.constexpr, GROUP: tl.constexpr, TILE: tl.constexpr, DIM: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
-    token, kv_head, split = tl.program_id(0), tl.program_id(1), tl.program_id(2)
+    token = tl.program_id(0)
+    kv_head = tl.program_id(1)
+    split = tl.program_id(2)
     length = tl.load(lengths_ptr + token).to(tl.int32)
     share = tl.cdiv(tl.cdiv(length, splits), BLOCK) * BLOCK
     stop = tl.minimum(length, (split + 1) * share)
@@ -80,7 +82,8 @@ def _attend_part(
 
 @triton.jit(do_not_specialize=["splits"])
 def _join(parts_ptr, weights_ptr, out_ptr, splits, MAX_SPLITS: tl.constexpr, DIM: tl.constexpr):
-    head, dims = tl.program_id(0), tl.arange(0, DIM)
+    head = tl.program_id(0)
+    dims = tl.arange(0, DIM)
     real = tl.arange(0, MAX_SPLITS) < splits
     part = head * splits + tl.arange(0, MAX_SPLITS)
     weights = tl.load(weights_ptr + part, mask=real, other=-1e30)

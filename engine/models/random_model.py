@@ -15,8 +15,9 @@ from transformers import (
 )
 from trl.chat_template_utils import qwen2_5_vl_chat_template
 
-_SPECIAL = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
-_SPECIAL += ["<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>"]
+_PAD = "<|endoftext|>"
+_STOP = "<|im_end|>"
+_SPECIAL = [_PAD, "<|im_start|>", _STOP, "<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>"]
 
 
 def piece_processor(pattern: str, texts: Iterable[str]) -> Any:
@@ -27,9 +28,10 @@ def piece_processor(pattern: str, texts: Iterable[str]) -> Any:
     pieces = sorted({piece for text in texts for piece, _ in splitter.pre_tokenize_str(text)})
     words = dict.fromkeys([*_SPECIAL, *sorted(pre_tokenizers.ByteLevel.alphabet()), *pieces])
     core = Tokenizer(models.BPE({word: i for i, word in enumerate(words)}, [], ignore_merges=True))
-    core.pre_tokenizer, core.decoder = splitter, decoders.ByteLevel()
+    core.pre_tokenizer = splitter
+    core.decoder = decoders.ByteLevel()
     core.add_special_tokens(_SPECIAL)
-    tokenizer = PreTrainedTokenizerFast(tokenizer_object=core, eos_token=_SPECIAL[2], pad_token=_SPECIAL[0])
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=core, eos_token=_STOP, pad_token=_PAD)
     return Qwen2_5_VLProcessor(
         Qwen2VLImageProcessor(), tokenizer, Qwen2VLVideoProcessor(), chat_template=qwen2_5_vl_chat_template
     )
@@ -39,17 +41,18 @@ def random_qwen(
     tokenizer: Any, text: dict[str, Any], vision: dict[str, Any], *, tied: bool, dtype: torch.dtype = torch.float32
 ) -> Any:
     """`text` and `vision` hold the sizes, under the names of transformers' configs."""
-    end, _, stop, start_frame, end_frame, image, video = tokenizer.convert_tokens_to_ids(_SPECIAL)
-    eighth = text["hidden_size"] // text["num_attention_heads"] // 16
+    token_id = tokenizer.convert_tokens_to_ids
+    head_dim = text["hidden_size"] // text["num_attention_heads"]
+    eighth = head_dim // 2 // 8  # Time, height and width share the rotary frequencies as 2:3:3.
     rope = {"rope_type": "default", "rope_theta": 1e6, "mrope_section": [2 * eighth, 3 * eighth, 3 * eighth]}
     defaults = {"vocab_size": len(tokenizer), "rope_parameters": rope, "pad_token_id": None}
     config = Qwen2_5_VLConfig(
-        text_config=defaults | {"bos_token_id": end, "eos_token_id": stop} | text,
+        text_config=defaults | {"bos_token_id": token_id(_PAD), "eos_token_id": token_id(_STOP)} | text,
         vision_config=vision | {"out_hidden_size": text["hidden_size"]},
         tie_word_embeddings=tied,
-        image_token_id=image,
-        video_token_id=video,
-        vision_start_token_id=start_frame,
-        vision_end_token_id=end_frame,
+        image_token_id=token_id("<|image_pad|>"),
+        video_token_id=token_id("<|video_pad|>"),
+        vision_start_token_id=token_id("<|vision_start|>"),
+        vision_end_token_id=token_id("<|vision_end|>"),
     )
     return AutoModelForImageTextToText.from_config(config, dtype=dtype).eval()

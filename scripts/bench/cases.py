@@ -40,7 +40,7 @@ _SMALL = Shape(
 _TINY = replace(_SMALL, model="tiny", questions=1, reply_tokens=(8,), video_sizes=((224, 126),), batch_size=32)
 
 
-def _alone(shape: Shape, questions: int) -> Shape:
+def _one_episode(shape: Shape, questions: int) -> Shape:
     """One episode a question."""
     return replace(shape, questions=questions, episode_turns=(3,))
 
@@ -50,25 +50,25 @@ _ON_CPU = ((1, False), (2, False), (8, False))
 _ANYWHERE = {
     "count": {name: Case("count", shape) for name, shape in _GRPO_SHAPES.items()},
     "scaling": {
-        "64-questions": Case("evaluate", _alone(_TINY, 64), steps=1),
-        "640-questions": Case("evaluate", _alone(_TINY, 640), steps=1),
-        "64-questions-900-s": Case("evaluate", replace(_alone(_TINY, 64), video_s=900), steps=1),
+        "64-questions": Case("evaluate", _one_episode(_TINY, 64), steps=1),
+        "640-questions": Case("evaluate", _one_episode(_TINY, 640), steps=1),
+        "64-questions-900-s": Case("evaluate", replace(_one_episode(_TINY, 64), video_s=900), steps=1),
         "200-steps": Case("grpo", _TINY, steps=200),
     },
 }
 GPU_CASES = _ANYWHERE | {
     "grpo": {name: Case("grpo", shape, _ON_GPU) for name, shape in _GRPO_SHAPES.items()},
-    "sft": {"dialogues": Case("sft", _alone(Shape(), 16), _ON_GPU)},
+    "sft": {"dialogues": Case("sft", _one_episode(Shape(), 16), _ON_GPU)},
     "eval": {
-        "256-questions": Case("evaluate", _alone(Shape(), 256), ((256, False), (128, False), (64, False))),
-        "1-question": Case("evaluate", _alone(Shape(), 1), ((1, False),)),
+        "256-questions": Case("evaluate", _one_episode(Shape(), 256), ((256, False), (128, False), (64, False))),
+        "1-question": Case("evaluate", _one_episode(Shape(), 1), ((1, False),)),
     },
 }
 CPU_CASES = _ANYWHERE | {
     "grpo": {"small": Case("grpo", _SMALL, _ON_CPU)},
-    "sft": {"small": Case("sft", _alone(_SMALL, 8), _ON_CPU)},
+    "sft": {"small": Case("sft", _one_episode(_SMALL, 8), _ON_CPU)},
     "eval": {
-        "16-questions": Case("evaluate", _alone(_SMALL, 16), ((16, False), (4, False))),
-        "1-question": Case("evaluate", _alone(_SMALL, 1), ((1, False),)),
+        "16-questions": Case("evaluate", _one_episode(_SMALL, 16), ((16, False), (4, False))),
+        "1-question": Case("evaluate", _one_episode(_SMALL, 1), ((1, False),)),
     },
 }

@@ -37,8 +37,10 @@ from .workload import Workload
 
 def grpo(work: Workload, steps: int, micro_batch: int, checkpointing: bool) -> dict[str, Any]:
     """One row a turn. TRL repeats each prompt for a group, which costs it the same as distinct prompts would."""
-    shape, group = work.shape, len(work.shape.episode_turns)
-    rounds, rows_per_round = sum(shape.episode_turns) // group, shape.questions * group
+    shape = work.shape
+    group = len(shape.episode_turns)
+    rounds = sum(shape.episode_turns) // group
+    rows_per_round = shape.questions * group
     turns = _lessons(work, steps, episode=group - 1)
     rows = [
         _row(turns[step * shape.questions + question][turn][0])
@@ -51,8 +53,9 @@ def grpo(work: Workload, steps: int, micro_batch: int, checkpointing: bool) -> d
         num_generations=group,
         max_completion_length=max(shape.reply_tokens),
         beta=0.001,
-        generation_kwargs={"suppress_tokens": [0, 1, 3, 4, 5, 6]},
+        generation_kwargs={"suppress_tokens": _special_ids_but_stop(processor.tokenizer)},
     )
+    clock = StepClock()
     with mock.patch("trl.trainer.grpo_trainer.create_model_from_path", lambda *_, **__: copy.deepcopy(model)):
         trainer = trl.GRPOTrainer(
             model,
@@ -61,20 +64,23 @@ def grpo(work: Workload, steps: int, micro_batch: int, checkpointing: bool) -> d
             _dataset(rows),
             processing_class=processor,
             peft_config=_lora(work),
-            callbacks=[clock := StepClock()],
+            callbacks=[clock],
         )
-    lengths, generate, generating = itertools.cycle(shape.reply_tokens), model.generate, [0.0] * (steps + 1)
+    lengths = itertools.cycle(shape.reply_tokens)
+    generate = model.generate
+    generating_s = [0.0] * (steps + 1)
 
     def timed_generate(**inputs: Any) -> Any:
-        step, start = trainer.state.global_step, now()
+        step = trainer.state.global_step
+        start = now()
         wanted = [next(lengths) if step else 4 for _ in inputs["input_ids"]]  # The warm-up needs no long replies.
         output = generate(**inputs, logits_processor=_ends_at(wanted, inputs["input_ids"], processor))
-        generating[step] += now() - start
+        generating_s[step] += now() - start
         return output
 
     model.generate = timed_generate
     trainer.train()
-    rest = [total - part for total, part in zip(clock.seconds[1:], generating[1:])]
+    rest = [total - part for total, part in zip(clock.seconds[1:], generating_s[1:])]
     return figures(clock.seconds) | {"seconds_without_generation": statistics.median(rest)}
 
 
@@ -85,28 +91,32 @@ def sft(work: Workload, steps: int, micro_batch: int, checkpointing: bool) -> di
         for observation, reply in lessons
     ]
     model, processor = _model(work)
+    on_gpu = work.device.type == "cuda"
     args = trl.SFTConfig(
         **_arguments(work, steps, micro_batch, checkpointing, len(rows) // (steps + 1)),
         max_length=None,
-        dataloader_num_workers=4 * (work.device.type == "cuda"),
-        dataloader_prefetch_factor=8 if work.device.type == "cuda" else None,
+        dataloader_num_workers=4 if on_gpu else 0,
+        dataloader_prefetch_factor=8 if on_gpu else None,
     )
-    callbacks: Any = [clock := StepClock()]
+    clock = StepClock()
     trl.SFTTrainer(
         model,
         args,
         train_dataset=_dataset(rows),
         processing_class=processor,
         peft_config=_lora(work),
-        callbacks=callbacks,
+        callbacks=[clock],
     ).train()
     return figures(clock.seconds)
 
 
 def evaluate(work: Workload, steps: int, batch_size: int, _: bool) -> dict[str, Any]:
-    policy, count, seconds = GeneratePolicy(work, batch_size), work.shape.questions, []
+    policy = GeneratePolicy(work, batch_size)
+    count = work.shape.questions
+    seconds = []
     for step in range(steps + 1):
-        questions, start = work.questions(step * count, count if step else min(count, 2)), now()
+        questions = work.questions(step * count, count if step else min(count, 2))
+        start = now()
         work.answer(policy, questions)
         seconds.append(now() - start)
     return figures(seconds)
@@ -118,7 +128,9 @@ class GeneratePolicy:
     judge = None
 
     def __init__(self, work: Workload, batch_size: int) -> None:
-        self.work, self.batch_size, self.env_config = work, batch_size, work.shape.env_config
+        self.work = work
+        self.batch_size = batch_size
+        self.env_config = work.shape.env_config
         self.cost = EstimatedCost(self.env_config.max_pixels)
         self.model, self.processor = _model(work)
 
@@ -162,8 +174,15 @@ def _model(work: Workload) -> tuple[Any, Any]:
 
 def _flash_windows(_: Any, *qkv: Any, scaling: float, cu_seq_lens_q: Any, max_length_q: int, **__: Any) -> Any:
     q, k, v = (x[0].transpose(0, 1).bfloat16() for x in qkv[:3])
-    attend = FlashSegments(None, cu_seq_lens_q.int(), cu_seq_lens_q.int(), torch.tensor([int(max_length_q)] * 2), False)
+    starts = cu_seq_lens_q.int()
+    longest = torch.tensor([int(max_length_q)] * 2)
+    attend = FlashSegments(keys=None, query_starts=starts, key_starts=starts, longest=longest, causal=False)
     return attend(q, k, v, scaling), None
+
+
+def _special_ids_but_stop(tokenizer: Any) -> list[int]:
+    """Random weights would sample image tokens too, for which a reply has no images."""
+    return [token for token in tokenizer.added_tokens_decoder if token != tokenizer.eos_token_id]
 
 
 def _ends_at(lengths: list[int], prompts: torch.Tensor, processor: Any) -> LogitsProcessorList:
@@ -198,7 +217,10 @@ def _row(observation: Observation) -> dict[str, Any]:
 
 def _dataset(rows: list[dict[str, Any]]) -> Dataset:
     """Rows stay in memory as they are, so the peer does not pay for decoding PNG."""
-    columns = lambda batch: {key: [copy.deepcopy(rows[i][key]) for i in batch["row"]] for key in rows[0]}  # noqa: E731
+
+    def columns(batch: dict[str, list[int]]) -> dict[str, list[Any]]:
+        return {key: [copy.deepcopy(rows[row][key]) for row in batch["row"]] for key in rows[0]}
+
     return Dataset.from_dict({"row": range(len(rows))}).with_transform(columns)
 
 

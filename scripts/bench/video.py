@@ -59,11 +59,13 @@ def _seconds(read: Callable[[int], object], count: int) -> float:
 def make_clip(work_dir: Path, size: tuple[int, int], length_s: int) -> Path:
     """Encode one group of pictures, and repeat it to the full length without encoding again."""
     work_dir.mkdir(parents=True, exist_ok=True)
-    shot, clip = (work_dir / f"{size[0]}x{size[1]}, {name}.mp4" for name in ("shot", f"{length_s} s"))
-    # Written under another name first, so that an interrupted run leaves nothing to be reused.
+    width, height = size
+    shot = work_dir / f"{width}x{height}, shot.mp4"
+    clip = work_dir / f"{width}x{height}, {length_s} s.mp4"
+    # Each file is written under another name first, so that an interrupted run leaves nothing to be reused.
     partial = work_dir / "partial.mp4"
     if not shot.exists():
-        write_video(partial, _scene(*size), FPS, gop=GOP, crf=23, preset="medium")
+        write_video(partial, _scene(width, height), FPS, gop=GOP, crf=23, preset="medium")
         partial.replace(shot)
     if not clip.exists():
         _repeat(shot, partial, length_s)
@@ -74,10 +76,12 @@ def make_clip(work_dir: Path, size: tuple[int, int], length_s: int) -> Path:
 def _scene(width: int, height: int) -> Iterator[np.ndarray]:
     """Yield a pan over a textured background, with textured objects that cross it."""
     rng = np.random.default_rng(0)
-    background, side = _texture(rng, 2 * width, 2 * height), height // 4
+    background = _texture(rng, 2 * width, 2 * height)
+    side = height // 4
     objects = [(_texture(rng, side, side), rng.uniform(0, 2 * np.pi, 2), rng.uniform(1, 5, 2)) for _ in range(6)]
     for progress in np.arange(GOP) / GOP:
-        x, y = int(progress * width * 0.6), int((1 + np.sin(4 * progress)) * height * 0.1)
+        x = int(progress * width * 0.6)
+        y = int((1 + np.sin(4 * progress)) * height * 0.1)
         image = background[y : y + height, x : x + width].copy()
         for texture, phase, speed in objects:
             x, y = ((1 + np.sin(phase + speed * progress)) / 2 * (width - side, height - side)).astype(int)
@@ -104,6 +108,10 @@ def _repeat(source: Path, path: Path, length_s: float) -> None:
                 if (offset + pts) * time_base >= length_s:
                     return
                 packet = av.Packet(bytes(original))
-                packet.stream, packet.time_base, packet.is_keyframe = stream, time_base, original.is_keyframe
-                packet.pts, packet.dts, packet.duration = offset + pts, offset + dts, original.duration
+                packet.stream = stream
+                packet.time_base = time_base
+                packet.is_keyframe = original.is_keyframe
+                packet.pts = offset + pts
+                packet.dts = offset + dts
+                packet.duration = original.duration
                 clip.mux(packet)

@@ -2,9 +2,10 @@
 
 import os
 import random
+import re
 import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +37,7 @@ MODELS = {
 }
 """Text sizes, vision sizes, and whether the embeddings are tied."""
 _PIECES = r" ?[A-Za-z]+\d*| ?\d+(?:\.\d)?"
-_BOILERPLATE_TOKENS = 227
+_BOILERPLATE_TOKENS = 237
 """What the instructions, the options and the chat template come to."""
 
 
@@ -64,8 +65,12 @@ class Shape:
 
 class Workload:
     def __init__(self, shape: Shape, folder: Path) -> None:
-        self.shape, self.folder = shape, folder
-        self.model_config = ModelConfig(model="random", gpu_memory_gb=shape.memory_gb, batch_size=shape.batch_size)
+        self.shape = shape
+        self.folder = folder
+        # The clips' files have the same contents, so a store of embeddings would spare our side work.
+        self.model_config = ModelConfig(
+            model="random", gpu_memory_gb=shape.memory_gb, batch_size=shape.batch_size, embedding_gb=0
+        )
         self.device, self.dtype = placement(self.model_config)
         self.clips = [make_clip(folder, size, shape.video_s) for size in shape.video_sizes]
 
@@ -97,7 +102,8 @@ class Workload:
 
     def action(self, question_id: str, episode: int, turn: int, thought_tokens: int = 0) -> str:
         """No two episodes pick the same frames or write the same summary."""
-        name, turns = (question_id, episode, turn), self.shape.episode_turns
+        name = (question_id, episode, turn)
+        turns = self.shape.episode_turns
         if turn + 1 >= turns[episode]:
             return answer_reply("AB"[episode % 2], _words(name, thought_tokens))
         unseen = sorted(set(range(self.shape.video_s)) - {self.shape.video_s * i // 6 for i in (1, 3, 5)})
@@ -151,6 +157,8 @@ def _words(seed: object, count: int) -> str:
 
 def _prompt_words() -> list[str]:
     """Our prompts' own text, so that it takes about as many tokens as in a real vocabulary."""
-    env = Path(__file__).parents[2] / "env"
-    numbers = "".join(f"({i}.0 {i}>{i}" for i in range(Shape.video_s + 1))
-    return [numbers, "system user\nassistant", *((env / f"{name}.py").read_text() for name in ("prompts", "memory"))]
+    numbers = "".join(f"({i}.0 {i}>{i}" for i in range(Shape.video_s + 1)) + f" {Shape.video_s}.0"
+    tags = select_reply([], "") + answer_reply("")
+    # The $names are left out, as they would join the words beside them.
+    entries = [re.sub(r"\$\w+|\$\{\w+\}", "\n", entry) for entry in asdict(EnvConfig())["prompts"].values()]
+    return [numbers, tags, "system\nuser\nassistant", *entries]

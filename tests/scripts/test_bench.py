@@ -6,21 +6,112 @@ from dataclasses import replace
 
 import pytest
 import torch
+import trl
+from foveate.engine.language_model import PackedLM
 from foveate.engine.out_of_memory import memory_advice
+from foveate.policy.local import LocalPolicy
 from foveate.scripts import bench
 from foveate.scripts.bench import ours, peers
 from foveate.scripts.bench.cases import CPU_CASES
-from foveate.scripts.bench.workload import Workload
+from foveate.scripts.bench.workload import Shape, Workload
 from foveate.scripts.cli import main
 from foveate.sft.dialogues import replay
+from transformers import GenerationMixin
 
+PAD_TOKEN = 0
+IMAGE_TOKEN = 5
 SHAPE = replace(CPU_CASES["scaling"]["200-steps"].shape, questions=2, episode_turns=(2, 2), video_s=24)
 
 
-@pytest.mark.parametrize("job", ["grpo", "sft", "evaluate"])
-def test_both_sides_run(tmp_path, job):
+def spy(monkeypatch, owner, name, measure):
+    """The (tokens, reply tokens, frame tokens) of every sequence that passes through a method, as they accumulate."""
+    rows = []
+    method = getattr(owner, name)
+
+    def watched(*arguments, **keywords):
+        result = method(*arguments, **keywords)
+        rows.extend(measure(result, *arguments, **keywords))
+        return result
+
+    monkeypatch.setattr(owner, name, watched)
+    return rows
+
+
+def sizes(example):
+    frame_tokens = int((example.prompt.ids == IMAGE_TOKEN).sum())
+    return len(example.prompt) + len(example.reply), len(example.reply), frame_tokens
+
+
+def peer_sizes(ids, tokens, reply_tokens):
+    return list(zip(tokens.tolist(), reply_tokens.tolist(), (ids == IMAGE_TOKEN).sum(1).tolist(), strict=True))
+
+
+def our_update(_, lm, pack, features, examples, *__, **___):
+    return [sizes(examples[index]) for index in pack.paths] if torch.is_grad_enabled() else []
+
+
+def assert_same_timed_step(our_rows, peer_rows, count):
+    """The warm-up comes first, and may be shorter."""
+    assert min(len(our_rows), len(peer_rows)) > count
+    assert sorted(our_rows[-count:]) == sorted(peer_rows[-count:])
+    assert all(frame_tokens for _, _, frame_tokens in our_rows)
+
+
+def test_both_sides_of_grpo_train_on_the_same_tokens(monkeypatch, tmp_path):
+    def peer_update(_, trainer, model, batch, *__, **___):
+        reply_tokens = batch["completion_mask"].sum(1)
+        return peer_sizes(batch["prompt_ids"], batch["prompt_mask"].sum(1) + reply_tokens, reply_tokens)
+
+    our_rows = spy(monkeypatch, PackedLM, "logprobs", our_update)
+    peer_rows = spy(monkeypatch, trl.GRPOTrainer, "compute_loss", peer_update)
     work = Workload(SHAPE, tmp_path)
-    assert len(getattr(ours, job)(work, 1)["each"]) == len(getattr(peers, job)(work, 1, 2, False)["each"]) == 1
+    assert ours.grpo(work, 1)["seconds"] > 0
+    assert peers.grpo(work, 1, 2, False)["seconds"] > 0
+    assert len(our_rows) == len(peer_rows) == 16
+    assert_same_timed_step(our_rows, peer_rows, 8)
+
+
+def test_both_sides_of_sft_train_on_the_same_tokens(monkeypatch, tmp_path):
+    def peer_update(_, trainer, model, batch, *__, **___):
+        # The chat template puts a newline after the stop token, and TRL trains on it too.
+        tokens = batch["attention_mask"].sum(1) - 1
+        return peer_sizes(batch["input_ids"], tokens, (batch["labels"] != -100).sum(1) - 1)
+
+    our_rows = spy(monkeypatch, PackedLM, "logprobs", our_update)
+    peer_rows = spy(monkeypatch, trl.SFTTrainer, "training_step", peer_update)
+    work = Workload(SHAPE, tmp_path)
+    assert ours.sft(work, 1)["seconds"] > 0
+    assert peers.sft(work, 1, 2, False)["seconds"] > 0
+    assert len(our_rows) == len(peer_rows) == 8
+    assert_same_timed_step(our_rows, peer_rows, 4)
+
+
+def test_both_sides_of_evaluation_write_the_same_tokens(monkeypatch, tmp_path):
+    def our_replies(completions, *_):
+        return [sizes(completion.example) for completion in completions if completion.reply_tokens]
+
+    def peer_replies(output, model, input_ids, attention_mask, **_):
+        reply_tokens = (output[:, input_ids.shape[1] :] != PAD_TOKEN).sum(1)
+        return peer_sizes(input_ids, attention_mask.sum(1) + reply_tokens, reply_tokens)
+
+    our_rows = spy(monkeypatch, LocalPolicy, "complete", our_replies)
+    peer_rows = spy(monkeypatch, GenerationMixin, "generate", peer_replies)
+    work = Workload(replace(SHAPE, reply_tokens=(8, 5)), tmp_path)
+    assert ours.evaluate(work, 1)["seconds"] > 0
+    assert peers.evaluate(work, 1, 2, False)["seconds"] > 0
+    assert_same_timed_step(our_rows, peer_rows, 4)
+
+
+def test_prompts_have_the_stated_sizes(tmp_path):
+    """A change to the prompts' words must not quietly change the work that published figures refer to."""
+    shape = Shape(model="tiny", video_sizes=((56, 56),))
+    work = Workload(shape, tmp_path)
+    renderer = LocalPolicy(*work.model(), work.model_config, shape.env_config).renderer
+    lessons = replay(work.dialogue(work.questions(0, 1)[0]), shape.env_config).lessons
+    text_tokens = sum((renderer.prompt(observation).ids != IMAGE_TOKEN).sum() for observation, _ in lessons)
+    captions_and_status = 125
+    assert text_tokens == pytest.approx(3 * 400 + 2 * shape.summary_tokens + captions_and_status, abs=15)
+    assert [len(renderer.tokenizer.encode(reply)) for _, reply in lessons] == pytest.approx([128] * 3, abs=4)
 
 
 def test_no_two_episodes_share_later_frames_or_summaries(tmp_path):

@@ -3,16 +3,16 @@
 import copy
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 import torch
 from torch.utils.checkpoint import checkpoint
-from trl.kernels import ChunkedLogProbFunction
 
 from ..errors import InputError
 from .attention import IMPLEMENTATION, Attend, CacheWrite, plan_attention
 from .device import maybe_compiled, upload, varying
+from .logprobs import AllowedTokens, token_logprobs
 from .models.families import Family
 from .packing import Pack
 from .sequences import Example
@@ -22,8 +22,9 @@ Cache = list[tuple[torch.Tensor, torch.Tensor]]
 """Keys and values for each layer: [slots, kv_heads, head_dim]."""
 
 BANNED_LOGIT = -1e4
-"""Finite, so that entropy and gradients stay finite too; its probability is exactly 0 in fp32."""
-_VOCABULARY_CHUNK = 32768
+"""It is finite, so that entropy and gradients stay finite too. Its probability is exactly 0 in fp32."""
+_NORMALIZER_ROWS = 128
+"""Rows of logits that `exact_logprobs` holds at once."""
 
 
 def _run_layer(
@@ -35,54 +36,81 @@ def _run_layer(
 class PackedLM:
     """Sampler, trainer and reference all run through this class, and so ban the same tokens."""
 
-    def __init__(self, network: Any, family: Family, banned_ids: np.ndarray, compiled: bool) -> None:
-        self.network, self.family, self.banned_ids, self.compiled = network, family, banned_ids, compiled
-        self.body, self.head = network.get_submodule(family.language_model), network.lm_head
-        self.config, self.head_dim = self.body.config, self.body.layers[0].self_attn.head_dim
+    def __init__(
+        self, network: Any, family: Family, banned_ids: np.ndarray, compiled: bool, tower: VisionTower | None = None
+    ) -> None:
+        """A model that is given a `tower` encodes its frames itself, so that gradients reach the tower."""
+        self.network = network
+        self.family = family
+        self.banned_ids = banned_ids
+        self.compiled = compiled
+        self.tower: Final = tower
+        self.body = network.get_submodule(family.language_model)
+        self.head = network.lm_head
+        self.config = self.body.config
         self.config._attn_implementation = IMPLEMENTATION
-        self.device, self.dtype = self.head.weight.device, self.head.weight.dtype
+        self.head_dim = self.body.layers[0].self_attn.head_dim
+        self.device = self.head.weight.device
+        self.dtype = self.head.weight.dtype
         self.bias = torch.zeros(self.head.out_features, dtype=self.dtype, device=self.device)
         self.bias[upload(banned_ids, self.device)] = BANNED_LOGIT
         self.checkpointed_layers = 0
         """How many layers keep only their input, and run again in the backward pass."""
-        self.tower: VisionTower | None = None
-        """With a tower of its own, `logprobs` takes the frames' pixels in place of their features."""
-        self.rotary, self.max_position = copy.copy(self.body.rotary_emb), np.inf
+        self.rotary = copy.copy(self.body.rotary_emb)
+        self.max_position = np.inf
         if self.rotary.rope_type == "dynamic":
-            # It reads the largest position, which a CUDA graph cannot, and within the trained length changes nothing.
-            self.rotary.rope_type, self.max_position = "default", self.config.max_position_embeddings
+            # Dynamic RoPE reads the largest position, which a CUDA graph cannot do. Within the trained length it is
+            # the same as the default.
+            self.rotary.rope_type = "default"
+            self.max_position = self.config.max_position_embeddings
 
     def on(self, network: Any, with_tower: bool) -> "PackedLM":
-        """The same decoder with other weights."""
-        lm = PackedLM(network, self.family, self.banned_ids, self.compiled)
-        lm.tower = VisionTower(network, self.family, self.compiled) if with_tower else None
-        return lm
+        """The same language model with other weights."""
+        tower = VisionTower(network, self.family, self.compiled) if with_tower else None
+        return PackedLM(network, self.family, self.banned_ids, self.compiled, tower)
+
+    @property
+    def takes_pixels(self) -> bool:
+        """Whether `logprobs` takes the frames' pixels, and not their embeddings."""
+        return self.tower is not None
 
     def logprobs(
         self, pack: Pack, features: list[torch.Tensor], examples: Sequence[Example], temperature: float = 1.0
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        """Log-probability and entropy at each reply token of the pack's examples, in the order of `pack.paths`."""
-        rows = np.concatenate([path[len(examples[i].prompt) - 1 :] for i, path in pack.paths.items()])
-        targets = np.concatenate([examples[i].reply for i in pack.paths])
-        if self.tower:
-            features = self.tower(pack.frames, features)
-        hidden = self.body.norm(self.read(pack, features)[upload(rows, self.device)])
-        logprobs, entropy, *_ = ChunkedLogProbFunction.apply(  # pyright: ignore[reportGeneralTypeIssues]
-            hidden, self.head.weight, self.bias, upload(targets, self.device), temperature,
-            min(_VOCABULARY_CHUNK, self.head.out_features), None, 1.0, ("entropy",),
-        )  # fmt: skip
-        return logprobs, entropy.detach()
+        """Log-probability and entropy at each reply token of the pack's examples, in the order of `pack.paths`.
 
-    def read(self, pack: Pack, features: list[torch.Tensor], cache: Cache | None = None) -> torch.Tensor:
+        Both are normalized over the tokens that the sampler could draw: those of `Example.allowed` that are not banned.
+        `features` has an item for each of `pack.frames`: its pixels if this model `takes_pixels`, else its embedding.
+        """
+        embeddings = features if self.tower is None else self.tower(pack.frames, features)
+        packed = [examples[index] for index in pack.paths]
+        # The output at a slot predicts the token after it.
+        rows = np.concatenate([path[len(example.prompt) - 1 :] for example, path in zip(packed, pack.paths.values())])
+        hidden = self.body.norm(self.read(pack, embeddings)[upload(rows, self.device)])
+        targets = np.concatenate([example.reply for example in packed])
+        return token_logprobs(
+            hidden,
+            self.head.weight,
+            self.bias,
+            upload(targets, self.device),
+            temperature=temperature,
+            allowed=AllowedTokens.of(packed, self.device),
+            compiled=self.compiled,
+        )
+
+    def read(self, pack: Pack, embeddings: list[torch.Tensor], cache: Cache | None = None) -> torch.Tensor:
         """The last layer's output for a pack's tokens: [tokens, hidden]."""
         positions = np.concatenate(pack.positions, 1)
         if positions.max() >= self.max_position:
             raise InputError(f"this model takes at most {self.max_position} tokens; set max_tokens below that")
-        x, additions = self.body.embed_tokens(upload(np.concatenate(pack.ids), self.device)), []
-        if features:
-            rows = upload(np.concatenate([np.empty(0, np.int64), *pack.frame_rows]), self.device)
-            embeddings, *deepstack = torch.cat(features).split(x.shape[1], 1)
-            x, additions = x.index_copy(0, rows, embeddings), [(rows, part[None]) for part in deepstack]
+        x = self.body.embed_tokens(upload(np.concatenate(pack.ids), self.device))
+        additions = []
+        if embeddings:
+            no_rows = np.empty(0, np.int64)  # A trained tower gives an empty embedding for a pack with no frames.
+            rows = upload(np.concatenate([no_rows, *pack.frame_rows]), self.device)
+            inputs, *deepstack = torch.cat(embeddings).split(x.shape[1], 1)
+            x = x.index_copy(0, rows, inputs)
+            additions = [(rows, part[None]) for part in deepstack]
         attend = plan_attention(pack.segments, True, self.device, self.dtype)
         slots = torch.arange(pack.start, pack.stop, device=self.device)
         return self.run(x, upload(positions, self.device), attend, cache, slots, additions)
@@ -102,10 +130,11 @@ class PackedLM:
         """
         x = x[None].clone()  # The compiler guards on a view's base, which later layers' inputs lack.
         if torch.is_grad_enabled():
-            x.requires_grad_()  # Under LoRA it would not, and the first layer would be compiled apart.
-        # Past its hooks: the copy shares those that ZeRO-3 puts on the original, and they work only there.
-        rotary = self.rotary.forward(x, positions[:, None] if len(positions) > 1 else positions)
-        cos, sin = (varying(table, 1) for table in rotary)
+            x.requires_grad_()  # Under LoRA the input needs no gradient, and the first layer would be compiled apart.
+        if len(positions) > 1:
+            positions = positions[:, None]  # M-RoPE takes [axes, batch, tokens].
+        # Call forward() directly. This shallow copy shares the original's ZeRO-3 hooks, which work only there.
+        cos, sin = (varying(table, 1) for table in self.rotary.forward(x, positions))
         layer_function = maybe_compiled(_run_layer, self.compiled)
         for index, layer in enumerate(self.body.layers):
             write = CacheWrite(*cache[index], varying(slots, 0)) if cache else None
@@ -124,14 +153,20 @@ class PackedLM:
 
     def exact_logprobs(self, output: torch.Tensor, rows: np.ndarray, targets: np.ndarray) -> torch.Tensor:
         """Log-probabilities whose differences within a row are exact: bf16 would round logits near 20 by 0.06."""
-        normalizer = torch.cat([self.logits(chunk).float().logsumexp(-1) for chunk in output.split(128)])
-        at, weights = upload(rows, self.device), self.head.weight[upload(targets, self.device)]
-        return (self.body.norm(output)[at].float() * weights.float()).sum(-1) - normalizer[at]
+        chunks = output.split(_NORMALIZER_ROWS)
+        normalizers = torch.cat([self.logits(chunk).float().logsumexp(-1) for chunk in chunks])
+        row_indices = upload(rows, self.device)
+        hidden = self.body.norm(output)[row_indices].float()
+        target_weights = self.head.weight[upload(targets, self.device)].float()
+        return (hidden * target_weights).sum(-1) - normalizers[row_indices]
 
     def new_cache(self, slots: int) -> Cache:
         shape = (slots, self.config.num_key_value_heads, self.head_dim)
-        new = lambda: varying(torch.empty(shape, dtype=self.dtype, device=self.device), 0)  # noqa: E731
-        return [(new(), new()) for _ in self.body.layers]
+
+        def empty() -> torch.Tensor:
+            return varying(torch.empty(shape, dtype=self.dtype, device=self.device), 0)
+
+        return [(empty(), empty()) for _ in self.body.layers]
 
     @property
     def cache_bytes_per_token(self) -> int:

@@ -14,7 +14,8 @@ def memory_advice(phase: str, settings: str) -> Iterator[None]:
     try:
         yield
     except torch.OutOfMemoryError as error:
+        figures, _, _ = str(error).partition(". If reserved")  # What follows is torch's advice on its allocator.
         raise InputError(
             f"out of GPU memory while {phase}: lower {settings}. In training, less stays on each GPU with --use_peft, "
-            f"or under zero2.yaml or zero2_offload.yaml. ({str(error).partition('. If reserved')[0]})"
+            f"or under zero2.yaml or zero2_offload.yaml. ({figures})"
         ) from error

@@ -14,14 +14,15 @@ from .models.families import Family
 
 
 def chat_messages(observation: Observation, pixels: Callable[[Frame], Any] = Frame.pixels) -> list[dict[str, Any]]:
+    messages = []
+    if observation.instructions:
+        messages.append({"role": "system", "content": [{"type": "text", "text": observation.instructions}]})
     content = [
         {"type": "text", "text": part} if isinstance(part, str) else {"type": "image", "image": pixels(part)}
         for part in observation.parts
     ]
-    return [
-        {"role": "system", "content": [{"type": "text", "text": observation.instructions}]},
-        {"role": "user", "content": content},
-    ]
+    messages.append({"role": "user", "content": content})
+    return messages
 
 
 def processor_inputs(family: Family, conversations: list[list[dict[str, Any]]]) -> Any:
@@ -39,13 +40,33 @@ def processor_inputs(family: Family, conversations: list[list[dict[str, Any]]]) 
 
 
 def plain_logprobs(
-    network: Any, inputs: Any, reply: Sequence[int], banned_ids: np.ndarray, temperature: float = 1.0
+    network: Any,
+    inputs: Any,
+    reply: Sequence[int],
+    banned_ids: np.ndarray,
+    temperature: float = 1.0,
+    allowed: Sequence[np.ndarray] | None = None,
 ) -> torch.Tensor:
-    """The log-probability of each token of `reply` after the processor's `inputs`."""
-    inputs = {name: tensor.to(network.device) for name, tensor in inputs.items()}
-    targets = torch.tensor([reply], device=network.device)
-    more = {"input_ids": targets, "attention_mask": torch.ones_like(targets), "mm_token_type_ids": targets * 0}
-    inputs |= {name: torch.cat([inputs[name], more[name][:, :-1]], 1) for name in more if name in inputs}
+    """The log-probability of each token of `reply` after the processor's `inputs`.
+
+    `allowed` has llguidance's bitmask for each of those tokens, if they are normalized over a grammar's tokens.
+    """
+    device = network.device
+    targets = torch.tensor([reply], device=device)
+    read_back = targets[:, :-1]
+    continuations = {
+        "input_ids": read_back,
+        "attention_mask": torch.ones_like(read_back),
+        "mm_token_type_ids": torch.zeros_like(read_back),
+    }
+    inputs = {name: tensor.to(device) for name, tensor in inputs.items()}
+    for name in continuations.keys() & inputs.keys():
+        inputs[name] = torch.cat([inputs[name], continuations[name]], 1)
+
     logits = network(**inputs, use_cache=False, logits_to_keep=len(reply)).logits[0].float() / temperature
-    logits = logits.index_fill(1, torch.as_tensor(banned_ids, device=network.device), -torch.inf)
+    logits = logits.index_fill(1, torch.as_tensor(banned_ids, device=device), -torch.inf)
+    if allowed is not None:
+        as_bytes = np.stack(allowed).astype("<i4").view(np.uint8)
+        bits = np.unpackbits(as_bytes, axis=1, count=logits.shape[1], bitorder="little")
+        logits = logits.masked_fill(torch.as_tensor(bits == 0, device=device), -torch.inf)
     return logits.log_softmax(-1).gather(1, targets.T)[:, 0]

@@ -13,6 +13,7 @@ from ..engine.sampling.jobs import Job, Sample
 from ..engine.sampling.sampler import Sampler
 from ..engine.sequences import Example
 from ..engine.vision.loader import FrameLoader
+from ..engine.vision.store import EmbeddingStore, open_store
 from ..engine.vision.tower import VisionTower
 from ..env import EnvConfig, Question, VideoError
 from ..video.reader import open_video
@@ -27,15 +28,24 @@ _HEAD_START = 48
 class LocalPolicy(BasePolicy):
     """Batches whatever its episodes have pending. It takes over `network`, whose attention it replaces."""
 
-    def __init__(self, network: Any, processor: Any, config: ModelConfig, env_config: EnvConfig) -> None:
+    def __init__(
+        self, network: Any, processor: Any, config: ModelConfig, env_config: EnvConfig, *, frozen_tower: bool = True
+    ) -> None:
+        """Only a `frozen_tower` uses the embedding store. Its weights are read now, and must never change."""
         super().__init__(config, env_config, width=config.batch_size)
         self.family = family_of(network.config.to_dict())(processor, env_config.max_pixels)
-        self.renderer = Renderer(self.family, env_config.think_token)
-        compiled = network.device.type == "cuda" if config.compile is None else config.compile
+        self.renderer = Renderer(self.family)
         self.stopwatch = Stopwatch(network.device)
+        compiled = network.device.type == "cuda" if config.compile is None else config.compile
         self.lm = PackedLM(network, self.family, self.renderer.banned_ids(network.lm_head.out_features), compiled)
-        self.frame_loader = FrameLoader(VisionTower(network, self.family, compiled), self.stopwatch)
+        tower = VisionTower(network, self.family, compiled)
+        store = open_store(config, tower) if frozen_tower else None
+        self.frame_loader = FrameLoader(tower, self.stopwatch, store)
         self.sampler = Sampler(self.lm, self.frame_loader, self.renderer, config)
+
+    @property
+    def embedding_store(self) -> EmbeddingStore | None:
+        return self.frame_loader.store
 
     @property
     def cost(self) -> Renderer:
@@ -44,7 +54,7 @@ class LocalPolicy(BasePolicy):
     def prefetch(self, questions: Sequence[Question]) -> None:
         for path in dict.fromkeys(question.video_path for question in questions):
             # An unreadable file is reported by the episode that opens it.
-            self.frame_loader.pool.submit(lambda path=path: open_video(path, self.env_config.decoder).size)
+            self.frame_loader.pool.submit(self._open_ahead, path)
 
     def release(self) -> None:
         super().release()
@@ -60,6 +70,13 @@ class LocalPolicy(BasePolicy):
             result if isinstance(result, VideoError) else self._completion(job, result)
             for job, result in zip(jobs, results)
         ]
+
+    def _open_ahead(self, path: str) -> tuple[int, int]:
+        """Do the slow parts of meeting a video, whose results are all remembered: probing, hashing and sizing it."""
+        video = open_video(path, self.env_config.decoder)
+        if self.embedding_store is not None:
+            self.embedding_store.content_digest(video)
+        return video.size
 
     def _job(self, request: Request) -> Job:
         observation = request.observation

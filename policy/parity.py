@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..engine.language_model import PackedLM
 from ..engine.packing import pack
 from ..engine.plain import chat_messages, plain_logprobs, processor_inputs
 from ..engine.sequences import Example
@@ -17,7 +18,12 @@ from .local import LocalPolicy
 from .trajectory import Completion, Request
 
 _TEMPERATURE = 0.9
-_EPISODES = 3
+_CONSTRAINED = (False, True, False)
+"""For each reply to an observation, whether it is sampled under the grammar."""
+_REPLY_TOKENS = (6, 11, 16, 21)
+"""Replies take these limits in turn, so that they end at different steps."""
+_ADVANTAGES = (1.0, -0.5)
+"""The loss weights replies by these in turn."""
 
 
 @dataclass(frozen=True)
@@ -35,82 +41,144 @@ class Parity:
     """The norm of the difference over the norm of the gradient, for the worst weight."""
 
 
+@dataclass(frozen=True, eq=False)
+class _Reply:
+    observation: Observation
+    completion: Completion
+    example: Example
+    advantage: float
+
+
+class _Scores:
+    """What one path makes of the replies: their log-probabilities, and the gradient of their weighted sum."""
+
+    def __init__(self, weights: Sequence[torch.Tensor]) -> None:
+        self.weights = weights
+        self.logprobs: dict[_Reply, np.ndarray] = {}
+        self.gradients = [torch.zeros_like(weight, dtype=torch.float32) for weight in weights]
+
+    def add(self, replies: Sequence[_Reply], logprobs: Sequence[torch.Tensor]) -> None:
+        """Take the results of one forward pass."""
+        loss = torch.stack([reply.advantage * each.sum() for reply, each in zip(replies, logprobs)]).sum()
+        for total, gradient in zip(self.gradients, torch.autograd.grad(loss, self.weights, materialize_grads=True)):
+            total += gradient
+        for reply, each in zip(replies, logprobs):
+            self.logprobs[reply] = each.detach().cpu().numpy()
+
+
 def measure_parity(
     policy: LocalPolicy, observations: Sequence[Observation], weights: Sequence[torch.Tensor], budget: int = 4096
 ) -> Parity:
-    """Sample several replies to each observation, and score them both ways. `weights` must require gradients."""
-    plain, tower = _plain_twin(policy.lm.network), policy.frame_loader.tower
-    policy.lm.tower = tower if set(tower.weights) & set(weights) else None
-    asked = [observation for observation in observations for _ in range(_EPISODES)]
-    completions = _sample(policy, asked)
-    examples = [completion.example for completion in completions if completion.example]
-    signs = np.resize([1.0, -0.5], len(examples))  # As advantages would weight them.
-    fast, fast_gradients = _packed(policy, examples, signs, weights, budget)
+    """Sample replies to each observation, freely and under its grammar, and score them both ways.
 
-    mismatches, logprobs, sampler, margins = 0, [], [], []
-    gradients = [torch.zeros_like(weight, dtype=torch.float32) for weight in weights]
-    banned = policy.lm.banned_ids
-    for i, (observation, completion, example) in enumerate(zip(asked, completions, examples)):
-        inputs = processor_inputs(policy.family, [chat_messages(observation)])
-        mismatches += inputs["input_ids"][0].tolist() != example.prompt.ids.tolist()
-        expected = plain_logprobs(plain, inputs, example.reply, banned, _TEMPERATURE)
-        _accumulate(gradients, expected.sum() * signs[i], weights)
-        logprobs += (fast[i] - expected.detach()).tolist()
-        sampler += (fast[i].cpu() - torch.tensor(completion.logprobs)).tolist()
-        if i % _EPISODES == 0:
-            with torch.no_grad():
-                options = [
-                    plain_logprobs(plain, inputs, [*probe.prompt.ids[len(example.prompt) :], *probe.reply], banned)[
-                        -len(probe.reply) :
-                    ]
-                    .sum()
-                    .item()
-                    for probe in policy.renderer.probes(observation, observation.letters)
-                ]
-            differences = np.subtract(completion.option_logprobs or [], options)
-            margins += list(differences[1:] - differences[0])
+    `weights` must require gradients. `budget` is the number of tokens in a pack.
+    """
+    with policy.frame_loader.without_store():  # A stored embedding would hide a fault in the tower's fast path.
+        replies = _sample(policy, observations)
+        fast = _score_packed(policy, replies, weights, budget)
+    network = _plain_twin(policy.lm.network)
+    plain = _score_plainly(policy, network, replies, weights)
 
-    size = np.max if policy.lm.dtype == torch.float32 else np.mean
-    errors = [float((a - b).norm() / b.norm().clamp(min=1e-12)) for a, b in zip(fast_gradients, gradients)]
-    sizes = [float(size(np.abs(differences))) for differences in (logprobs, sampler, margins)]
-    return Parity(mismatches, sizes[0], sizes[1], sizes[2], float(np.max(errors)))
+    logprob_gaps = [fast.logprobs[reply] - plain.logprobs[reply] for reply in replies]
+    sampler_gaps = [fast.logprobs[reply] - reply.completion.logprobs for reply in replies]
+    margin_gaps = [_margin_gaps(policy, network, reply) for reply in replies[:: len(_CONSTRAINED)]]
+    gradient_errors = [_relative_error(found, expected) for found, expected in zip(fast.gradients, plain.gradients)]
+    prompted = [*observations, *(each.probed for each in observations if each.probed is not each)]
+    return Parity(
+        token_mismatches=sum(not _has_the_processors_ids(policy, observation) for observation in prompted),
+        logprobs=_size(logprob_gaps, policy.lm.dtype),
+        sampler=_size(sampler_gaps, policy.lm.dtype),
+        margins=_size(margin_gaps, policy.lm.dtype),
+        gradients=float(np.max(gradient_errors)),
+    )
 
 
-def _sample(policy: LocalPolicy, observations: Sequence[Observation]) -> list[Completion]:
-    sampling = SamplingConfig(temperature=_TEMPERATURE, constrain=False)
-    requests = [
-        Request(
-            observation=observation, max_new_tokens=6 + 5 * (i % 4), sampling=sampling, probes=observation.letters,
-           
-            step=0, question_id="check", episode=i, turn=0,
-        )
-        for i, observation in enumerate(observations)
-    ]  # fmt: skip
-    completions = []
-    for result in policy.complete(requests):
+def _sample(policy: LocalPolicy, observations: Sequence[Observation]) -> list[_Reply]:
+    requests: list[Request] = []
+    for observation in observations:
+        for constrain in _CONSTRAINED:
+            number = len(requests)
+            request = Request(
+                observation=observation,
+                max_new_tokens=_REPLY_TOKENS[number % len(_REPLY_TOKENS)],
+                sampling=SamplingConfig(temperature=_TEMPERATURE, constrain=constrain),
+                probes=observation.letters,
+                step=0,
+                question_id="check",
+                episode=number,
+                turn=0,
+            )
+            requests.append(request)
+    results = policy.complete(requests)
+    policy.sampler.release()
+
+    replies = []
+    for number, (request, result) in enumerate(zip(requests, results)):
         if isinstance(result, Exception):
             raise result
-        completions.append(result)
-    policy.sampler.release()
-    return completions
+        assert result.example is not None
+        replies.append(_Reply(request.observation, result, result.example, _ADVANTAGES[number % len(_ADVANTAGES)]))
+    return replies
 
 
-def _packed(
-    policy: LocalPolicy, examples: list[Example], signs: np.ndarray, weights: Sequence[torch.Tensor], budget: int
-) -> tuple[dict[int, torch.Tensor], list[torch.Tensor]]:
-    logprobs, gradients = {}, [torch.zeros_like(weight, dtype=torch.float32) for weight in weights]
+def _score_packed(
+    policy: LocalPolicy, replies: Sequence[_Reply], weights: Sequence[torch.Tensor], budget: int
+) -> _Scores:
+    lm = _trainer_for(policy, weights)
+    scores = _Scores(weights)
+    examples = [reply.example for reply in replies]
     packs = pack([example.inputs for example in examples], budget)
-    for each, features in policy.frame_loader.stream(packs, encoded=not policy.lm.tower):
-        scored, _ = policy.lm.logprobs(each, features, examples, _TEMPERATURE)
-        parts = dict(zip(each.paths, scored.split([len(examples[i].reply) for i in each.paths])))
-        _accumulate(gradients, torch.stack([part.sum() * signs[i] for i, part in parts.items()]).sum(), weights)
-        logprobs |= {i: part.detach() for i, part in parts.items()}
-    return logprobs, gradients
+    for each, features in policy.frame_loader.stream(packs, encoded=not lm.takes_pixels):
+        logprobs, _ = lm.logprobs(each, features, examples, _TEMPERATURE)
+        packed = [replies[index] for index in each.paths]
+        scores.add(packed, logprobs.split([len(reply.example.reply) for reply in packed]))
+    return scores
 
 
-def _accumulate(totals: list[torch.Tensor], loss: torch.Tensor, weights: Sequence[torch.Tensor]) -> None:
-    for total, gradient in zip(totals, torch.autograd.grad(loss, weights, materialize_grads=True)):
-        total += gradient
+def _trainer_for(policy: LocalPolicy, weights: Sequence[torch.Tensor]) -> PackedLM:
+    """The policy's language model as an update of these weights would run it."""
+    tower = policy.frame_loader.tower
+    if set(tower.weights).isdisjoint(weights):
+        return policy.lm
+    lm = PackedLM(policy.lm.network, policy.family, policy.lm.banned_ids, policy.lm.compiled, tower)
+    lm.checkpointed_layers = policy.lm.checkpointed_layers
+    return lm
+
+
+def _score_plainly(
+    policy: LocalPolicy, network: Any, replies: Sequence[_Reply], weights: Sequence[torch.Tensor]
+) -> _Scores:
+    scores = _Scores(weights)
+    for reply in replies:
+        inputs = _plain_inputs(policy, reply.observation)
+        example = reply.example
+        logprobs = plain_logprobs(network, inputs, example.reply, policy.lm.banned_ids, _TEMPERATURE, example.allowed)
+        scores.add([reply], [logprobs])
+    return scores
+
+
+@torch.no_grad()
+def _margin_gaps(policy: LocalPolicy, network: Any, reply: _Reply) -> np.ndarray:
+    """How far each option's lead over the first is from plain transformers'."""
+    observation = reply.observation
+    inputs = _plain_inputs(policy, observation.probed)
+    prompt_length = len(policy.renderer.prompt(observation.probed))
+    expected = []
+    for probe in policy.renderer.probes(observation, observation.letters):
+        forced = probe.prompt.ids[prompt_length:].tolist()
+        logprobs = plain_logprobs(network, inputs, [*forced, *probe.reply], policy.lm.banned_ids)
+        expected.append(logprobs[len(forced) :].sum().item())
+    gaps = np.subtract(reply.completion.option_logprobs or [], expected)
+    return gaps[1:] - gaps[:1]
+
+
+def _has_the_processors_ids(policy: LocalPolicy, observation: Observation) -> bool:
+    expected = _plain_inputs(policy, observation)["input_ids"][0]
+    return policy.renderer.prompt(observation).ids.tolist() == expected.tolist()
+
+
+def _plain_inputs(policy: LocalPolicy, observation: Observation) -> Any:
+    return processor_inputs(policy.family, [chat_messages(observation)])
 
 
 def _plain_twin(network: Any) -> Any:
@@ -118,3 +186,12 @@ def _plain_twin(network: Any) -> Any:
     twin = copy.deepcopy(network, {id(weight): weight for weight in network.parameters()})
     twin.set_attn_implementation("sdpa")
     return twin
+
+
+def _size(gaps: Sequence[np.ndarray], dtype: torch.dtype) -> float:
+    sizes = np.abs(np.concatenate(gaps))
+    return float(sizes.max() if dtype == torch.float32 else sizes.mean())
+
+
+def _relative_error(found: torch.Tensor, expected: torch.Tensor) -> float:
+    return float((found - expected).norm() / expected.norm().clamp(min=1e-12))

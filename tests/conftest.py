@@ -26,6 +26,14 @@ def own_embedding_store(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def empty_embedding_store(own_embedding_store, tmp_path_factory):
+    """No test finds the frames of another stored. The session's store serves the session's fixtures."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FOVEATE_EMBEDDING_DIR", str(tmp_path_factory.mktemp("embeddings")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def data(tmp_path_factory):
     """A folder with four 20-second videos of two shapes, `questions.jsonl` and `dialogues.jsonl`."""

@@ -53,7 +53,7 @@ class TrainingModels:
         adapted = {name for name, m in self.network.named_modules() if isinstance(m, LoraLayer) and _trainable(m, True)}
         for name in adapted:
             twin.set_submodule(name, twin.get_submodule(name).get_base_layer())
-        self.policy = LocalPolicy(twin, processor, model_config, env_config)
+        self.policy = LocalPolicy(twin, processor, model_config, env_config, frozen_tower=not config.train_vision)
         self.lm = self.policy.lm.on(self.network, config.train_vision)
         self.reference = self.policy.lm.on(reference, config.train_vision) if reference else None
         self._changing = [

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from .reader import Video
+from .version import FileVersion
 
 
 @dataclass(frozen=True)
@@ -17,9 +18,12 @@ class Frame:
     region: tuple[int, int, int, int] | None = None
     """A crop's left, top, right and bottom, in the source's pixels."""
     path: str = field(init=False)
+    version: FileVersion | None = field(init=False, repr=False)
+    """It keeps a frame of a rewritten file from being taken for the old one."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "path", str(self.video.path))
+        object.__setattr__(self, "version", self.video.version)
 
     @property
     def size(self) -> tuple[int, int]:

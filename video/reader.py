@@ -18,6 +18,7 @@ from ..process import usable_cores
 from .decoding import read_pictures
 from .errors import DamagedStream, VideoError, unreadable
 from .probing import check_file, probe
+from .version import FileVersion, file_version
 
 __all__ = ["Video", "VideoDecoder", "VideoError", "open_video"]
 
@@ -54,6 +55,7 @@ class Video:
         self.decoder = decoder
         self.threads = threads or min(usable_cores(), _MAX_THREADS)
         check_file(path)
+        self.version = file_version(path)
         with self._as_video_errors():
             probed = probe(self.path)
         self._track = probed.track
@@ -182,11 +184,10 @@ def _turn_upright(image: np.ndarray, display_matrix: bytes) -> np.ndarray:
 
 def open_video(path: str, decoder: VideoDecoder) -> Video:
     """Open a video once for all the episodes that watch it, and again if the file changes."""
-    modified_ns = os.stat(path).st_mtime_ns if os.path.exists(path) else None
-    return _open_cached(path, decoder, modified_ns)
+    return _open_cached(path, decoder, file_version(path))
 
 
 @lru_cache(maxsize=4096)
-def _open_cached(path: str, decoder: VideoDecoder, modified_ns: int | None) -> Video:
-    """`modified_ns` is only part of the cache's key, so that a rewritten file is opened again."""
+def _open_cached(path: str, decoder: VideoDecoder, version: FileVersion | None) -> Video:
+    """`version` is only part of the cache's key, so that a rewritten file is opened again."""
     return Video(path, decoder)

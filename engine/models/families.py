@@ -18,17 +18,18 @@ class Family(ABC):
     example: str
     """A checkpoint on the hub."""
     language_model = "model.language_model"
-    """The decoder's path inside the transformers model."""
+    """The language model's path inside the transformers model."""
     vision_tower: tuple[str, ...]
     """The paths of the modules that turn pixels into embeddings."""
     text_models: tuple[str, ...] = ()
-    """The decoders that the fast path can run, if the family's checkpoints differ in theirs."""
+    """The language models that the fast path can run, if the family's checkpoints differ in theirs."""
     position_axes = 1
     after_frame = ""
     """Ordinary text that the chat template puts after a frame. It is tokenized with the text that follows."""
 
     def __init__(self, processor: Any, max_pixels: int) -> None:
-        self.processor, self.max_pixels = processor, max_pixels
+        self.processor = processor
+        self.max_pixels = max_pixels
 
     @property
     @abstractmethod
@@ -47,7 +48,7 @@ class Family(ABC):
     def encode(self, network: Any, pixels: list[torch.Tensor], grids: list[Grid], compiled: bool) -> torch.Tensor:
         """The features of the frames' tokens, end to end: [tokens, (1 + n) * hidden].
 
-        A token's embedding comes first. Any further parts are added to the outputs of the decoder's first n layers.
+        A token's embedding comes first. Any further parts are added to the outputs of the first n text layers.
         """
         return torch.cat(list(network.model.get_image_features(torch.cat(pixels)).pooler_output))
 
@@ -57,7 +58,8 @@ class Family(ABC):
 
     def frame_positions(self, grid: Grid) -> np.ndarray:
         """Positions of a frame's tokens, relative to its first: [position_axes, tokens]."""
-        return np.arange(grid[0] * grid[1])[None]
+        rows, columns = grid
+        return np.arange(rows * columns)[None]
 
     def preprocess(self, image: np.ndarray) -> torch.Tensor:
         channels_first = torch.from_numpy(image).permute(2, 0, 1)
@@ -82,7 +84,9 @@ class Qwen2VL(Family):
 
     def grid(self, size: tuple[int, int]) -> Grid:
         side = self.processor.image_processor.patch_size * self.processor.image_processor.merge_size
-        height, width = smart_resize(size[1], size[0], side, *self.image_kwargs["size"].values())
+        limits = self.image_kwargs["size"]
+        width, height = size
+        height, width = smart_resize(height, width, side, limits["shortest_edge"], limits["longest_edge"])
         return height // side, width // side
 
     def frame_positions(self, grid: Grid) -> np.ndarray:
@@ -108,7 +112,7 @@ class InternVL(Family):
 
     @property
     def image_kwargs(self) -> dict[str, Any]:
-        return {"crop_to_patches": False}  # Tiles would make a frame up to thirteen times as dear.
+        return {"crop_to_patches": False}  # Tiles would make a frame up to thirteen times as costly.
 
     @property
     def frame_markup(self) -> tuple[str, str]:
@@ -125,7 +129,7 @@ class SmolVLM(Family):
 
     @property
     def image_kwargs(self) -> dict[str, Any]:
-        # Splitting would make a frame ten times as dear, and without it the processor's upscaling is wasted.
+        # Splitting would make a frame ten times as costly, and without it the processor's upscaling is wasted.
         return {"do_image_splitting": False, "size": dict(self.processor.image_processor.max_image_size)}
 
     @property
@@ -147,14 +151,19 @@ FAMILIES: dict[str, type[Family]] = {
 
 def family_of(config: dict[str, Any]) -> type[Family]:
     """`config` holds what a model's config.json does."""
-    kind, text = config.get("model_type"), (config.get("text_config") or {}).get("model_type")
-    family = FAMILIES.get(str(kind))
-    if family and (not family.text_models or text in (None, *family.text_models)):
+    model_type = config.get("model_type")
+    text_type = (config.get("text_config") or {}).get("model_type")
+    family = FAMILIES.get(str(model_type))
+    if family is None:
+        problem = f"models of type {model_type!r} are not supported."
+    elif family.text_models and text_type is not None and text_type not in family.text_models:
+        problem = f"models of type {model_type!r} with a {text_type!r} language model are not supported."
+    else:
         return family
-    problem = f"models of type {kind!r}{f' with a {text!r} decoder' if family else ''} are not supported."
-    if kind == "internvl_chat":
+
+    if model_type == "internvl_chat":
         problem += " They need code from the hub, which is never run: use the repository whose name ends in -hf or -HF."
-    elif "moe" in f"{kind} {text}" or text == "gpt_oss":
-        problem += " No mixture of experts is: use a dense model."
+    elif "moe" in str(model_type) or "moe" in str(text_type) or text_type == "gpt_oss":
+        problem += " Mixtures of experts cannot run here: use a dense model."
     listing = "".join(f"\n  {name}, such as {each.example}" for name, each in FAMILIES.items())
     raise InputError(f"{problem} The supported types are:{listing}")

@@ -1,16 +1,19 @@
 """Keep replies to the protocol's grammar, with llguidance."""
 
+import json
 from collections.abc import Sequence
 from functools import cached_property
 from weakref import WeakValueDictionary
 
 import llguidance
-import llguidance.hf
 import llguidance.numpy
 import numpy as np
 import xxhash
 
 from ..renderer import Renderer
+
+_FREE_TEXT = r"[^<:]+"
+"""Free text allows all the tokens that match this, which saves llguidance from trying them one by one."""
 
 
 class GrammarMasks:
@@ -57,9 +60,16 @@ class GrammarMasks:
 
     @cached_property
     def _tokenizer(self) -> llguidance.LLTokenizer:
-        # The slices are sets of tokens that free text allows whole, which saves walking them one by one.
-        return llguidance.hf.from_tokenizer(
-            self.renderer.tokenizer, self.vocabulary, self.renderer.stop_id, slices=[r"[^<:]+"]
+        settings = json.loads(self.renderer.tokenizer.backend_tokenizer.to_str())
+        settings |= {"padding": None, "truncation": None}
+        for token in settings["added_tokens"]:
+            # llguidance tokenizes the text that a grammar forces. It would choose an added token such as Qwen3's
+            # <think>, and then refuse it as no text. Under another name, the token is never chosen.
+            is_unused_tag = token["content"].startswith("<") and token["content"] not in self.renderer.tags
+            if is_unused_tag and not token["special"] and token["content"] not in settings["model"]["vocab"]:
+                token["content"] = f"<|unused {token['id']}|>"
+        return llguidance.LLTokenizer(
+            json.dumps(settings), n_vocab=self.vocabulary, eos_token=self.renderer.stop_id, slices=[_FREE_TEXT]
         )
 
     @cached_property

@@ -3,14 +3,16 @@
 import torch
 import torch.nn.functional as F
 
+from ..logprobs import MASKED_SCORE, masked
+
 _BLOCK = 256
 
 
 def pick(
     logits: torch.Tensor,
-    streams: torch.Tensor,
+    seeds: torch.Tensor,
     step: torch.Tensor,
-    heat: torch.Tensor | None,
+    temperatures: torch.Tensor | None,
     allowed: torch.Tensor | None,
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Return a token for each row, and its log-probability.
@@ -20,29 +22,41 @@ def pick(
 
     Args:
         logits: [rows, vocabulary].
-        streams: [rows] seeds of 62 bits.
+        seeds: [rows], of 62 bits.
         step: How many tokens each row has drawn before.
-        heat: [rows] temperatures; 0 is greedy. None if all rows are.
-        allowed: [rows, vocabulary / 32] bit masks from the grammar, if there is one.
+        temperatures: [rows]; 0 is greedy. None if all rows are.
+        allowed: [rows, vocabulary / 32] bitmasks from the grammar, if there is one.
     """
-    scores = logits.float() if heat is None else logits.float() / torch.where(heat > 0, heat, 1.0)[:, None]
-    if allowed is not None:
-        bits = (allowed[:, :, None] >> torch.arange(32, dtype=torch.int32, device=allowed.device)) & 1
-        scores = scores.masked_fill(bits.flatten(1)[:, : scores.shape[1]] == 0, -1e30)
-    if heat is None:
+    if temperatures is None:
+        scores = masked(logits.float(), allowed)
         top, tokens = scores.max(-1)
         return tokens, top - scores.logsumexp(-1)
-    blocks = F.pad(scores, (0, -scores.shape[1] % _BLOCK), value=-1e30).unflatten(1, (-1, _BLOCK))
-    masses = blocks.logsumexp(-1)
 
-    key = _mix((streams >> 31) ^ _mix((streams + step) & 0x7FFFFFFF))
-    draws = _mix(key[:, None] ^ _mix(torch.arange(1, 1 + _BLOCK + masses.shape[1], device=logits.device)))
-    gumbel = -(-(((draws >> 9).float() + 0.5) / 2**23).log()).log()
-    sampled = (heat > 0)[:, None]
-    block = torch.where(sampled, masses + gumbel[:, _BLOCK:], blocks.amax(-1)).argmax(-1)
+    is_sampled = (temperatures > 0)[:, None]
+    scores = masked(logits.float() / torch.where(is_sampled, temperatures[:, None], 1.0), allowed)
+    padding = -scores.shape[1] % _BLOCK
+    blocks = F.pad(scores, (0, padding), value=MASKED_SCORE).unflatten(1, (-1, _BLOCK))  # [rows, blocks, _BLOCK]
+    block_scores = blocks.logsumexp(-1)
+
+    noise = _gumbel_noise(seeds, step, _BLOCK + blocks.shape[1])
+    token_noise = noise[:, :_BLOCK]
+    block_noise = noise[:, _BLOCK:]
+    block = torch.where(is_sampled, block_scores + block_noise, blocks.amax(-1)).argmax(-1)
     inside = blocks[torch.arange(len(block), device=block.device), block]
-    offset = (inside + gumbel[:, :_BLOCK] * sampled).argmax(-1)
-    return block * _BLOCK + offset, inside.gather(1, offset[:, None])[:, 0] - masses.logsumexp(-1)
+    offset = torch.where(is_sampled, inside + token_noise, inside).argmax(-1)
+    logprobs = inside.gather(1, offset[:, None])[:, 0] - block_scores.logsumexp(-1)
+    return block * _BLOCK + offset, logprobs
+
+
+def _gumbel_noise(seeds: torch.Tensor, step: torch.Tensor, count: int) -> torch.Tensor:
+    """[rows, count] numbers that depend only on the row's seed, the step and the column."""
+    high_bits = seeds >> 31
+    low_bits = (seeds + step) & 0x7FFFFFFF
+    keys = _mix(high_bits ^ _mix(low_bits))
+    columns = torch.arange(1, 1 + count, device=seeds.device)
+    draws = _mix(keys[:, None] ^ _mix(columns))
+    uniform = ((draws >> 9).float() + 0.5) / 2**23  # With 23 bits, fp32 holds it strictly between 0 and 1.
+    return -(-uniform.log()).log()
 
 
 def _mix(x: torch.Tensor) -> torch.Tensor:

@@ -1,20 +1,24 @@
-"""Frames to embeddings: decoded on worker threads ahead of the model, encoded once, and kept in a bounded cache."""
+"""Frames to embeddings: from a bounded cache, from the store on disk, or else decoded on worker threads and encoded."""
 
 import os
 import threading
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 
 from ...env import Frame, VideoError
 from ...process import usable_cores
 from ...video.frame import read_frames
+from ...video.version import FileVersion
 from ..device import Stopwatch
 from ..packing import Pack, pack_together
 from ..sequences import Tokens, first_error
+from .store import EmbeddingStore
 from .tower import VisionTower
 
 _MAX_WORKERS = 32
@@ -48,26 +52,39 @@ class ReadablePack:
     errors: dict[Frame, VideoError]
 
 
-class FrameLoader:
-    """Whoever changes the tower's weights must `clear` the cache."""
+@dataclass(frozen=True)
+class _Read:
+    """What a worker has found for some frames. Each is in one of the three dictionaries."""
 
-    def __init__(self, tower: VisionTower, stopwatch: Stopwatch) -> None:
+    stored: dict[Frame, torch.Tensor] = field(default_factory=dict)
+    pixels: dict[Frame, torch.Tensor] = field(default_factory=dict)
+    errors: dict[Frame, VideoError] = field(default_factory=dict)
+
+
+class FrameLoader:
+    """A tower whose weights change must have no store, and the cache must be cleared after each change."""
+
+    def __init__(self, tower: VisionTower, stopwatch: Stopwatch, store: EmbeddingStore | None = None) -> None:
         self.tower = tower
+        self.store = store
         self.stopwatch = stopwatch
         hidden = tower.network.config.get_text_config().hidden_size
         self.max_bytes = hidden * 2**19  # That holds the embeddings of 1,024 frames of 256 tokens in bf16.
         self.bytes = 0
         self._cache: OrderedDict[Frame, torch.Tensor] = OrderedDict()
-        self._pending: dict[Frame, Future[dict[Frame, torch.Tensor | VideoError]]] = {}
+        self._pending: dict[tuple[Frame, EmbeddingStore | None], Future[_Read]] = {}
+        """Reads under way, by the frame and the store that they look in first."""
         self.pool = _worker_pool()
 
     def prefetch(self, frames: Iterable[Frame], encoded: bool = True) -> None:
         """Start to read these frames on the workers."""
-        wanted = [frame for frame in dict.fromkeys(frames) if frame not in self._pending]
+        store = self.store if encoded else None
+        wanted = [frame for frame in dict.fromkeys(frames) if (frame, store) not in self._pending]
         if encoded:
             wanted = [frame for frame in wanted if frame not in self._cache]
         for group in _read_groups(wanted):
-            self._pending |= dict.fromkeys(group, self.pool.submit(self._read, group))
+            read = self.pool.submit(self._read, group, store)
+            self._pending |= {(frame, store): read for frame in group}
 
     def load(self, packs: Sequence[Pack], encoded: bool = True) -> Iterator[tuple[Pack, LoadedFrames]]:
         """Each pack with its frames' embeddings, or else their pixels, while the workers read for the next few."""
@@ -100,27 +117,58 @@ class FrameLoader:
         self._cache.clear()
         self.bytes = 0
 
+    @contextmanager
+    def without_store(self) -> Iterator[None]:
+        """Inside this block, the tower encodes every frame that is not in the cache."""
+        store = self.store
+        self.store = None
+        try:
+            yield
+        finally:
+            self.store = store
+
     @torch.no_grad()
     def _embeddings(self, frames: list[Frame]) -> LoadedFrames:
-        found = {frame: self._cache[frame] for frame in frames if frame in self._cache}
-        for frame in found:
+        cached = {frame: self._cache[frame] for frame in frames if frame in self._cache}
+        for frame in cached:
             self._cache.move_to_end(frame)
-        pixels = self._pixels([frame for frame in frames if frame not in found])
-        new = list(pixels.features)
-        for frame, features in zip(new, self.tower(new, list(pixels.features.values()))):
-            found[frame] = features.clone()  # A view would keep the whole batch alive.
-            self._keep(frame, found[frame])
-        return LoadedFrames(found, pixels.errors)
+        read = self._collect([frame for frame in frames if frame not in cached], self.store)
+        encoded = self._encode(read.pixels)
+        for frame, features in (read.stored | encoded).items():
+            self._keep(frame, features)
+        if self.store is not None:
+            for frame, features in encoded.items():
+                self.store.put_later(frame, features)
+        return LoadedFrames(cached | read.stored | encoded, read.errors)
 
     def _pixels(self, frames: list[Frame]) -> LoadedFrames:
-        loaded = LoadedFrames({}, {})
+        read = self._collect(frames, store=None)
+        return LoadedFrames(read.pixels, read.errors)
+
+    def _encode(self, pixels: dict[Frame, torch.Tensor]) -> dict[Frame, torch.Tensor]:
+        batches = [list(pixels)]
+        if self.store is not None and self.tower.device.type == "cpu":
+            # An embedding's last bits depend on its batch. A frame that is encoded alone is the same whichever run or
+            # rank stores it first, so runs on a CPU stay bit-exact.
+            batches = [[frame] for frame in pixels]
+        encoded = {}
+        for batch in batches:
+            for frame, features in zip(batch, self.tower(batch, [pixels[frame] for frame in batch])):
+                encoded[frame] = features.clone()  # A view would keep the whole batch alive.
+        return encoded
+
+    def _collect(self, frames: list[Frame], store: EmbeddingStore | None) -> _Read:
+        """Wait for the workers' reads of these frames, and move them to the device."""
+        collected = _Read()
         for frame in frames:
-            read = self._pending.pop(frame).result().pop(frame)
-            if isinstance(read, VideoError):
-                loaded.errors[frame] = read
+            read = self._pending.pop((frame, store)).result()
+            if frame in read.stored:
+                collected.stored[frame] = read.stored.pop(frame).to(self.tower.device, non_blocking=True)
+            elif frame in read.pixels:
+                collected.pixels[frame] = read.pixels.pop(frame).to(self.tower.device, non_blocking=True)
             else:
-                loaded.features[frame] = read.to(self.tower.device, non_blocking=True)
-        return loaded
+                collected.errors[frame] = read.errors[frame]
+        return collected
 
     def _keep(self, frame: Frame, features: torch.Tensor) -> None:
         self._cache[frame] = features
@@ -129,18 +177,38 @@ class FrameLoader:
             _, oldest = self._cache.popitem(last=False)
             self.bytes -= oldest.nbytes + _ENTRY_BYTES
 
-    def _read(self, frames: list[Frame]) -> dict[Frame, torch.Tensor | VideoError]:
-        try:
-            images = read_frames(frames)
-        except VideoError as error:
-            if len(frames) == 1:
-                return {frames[0]: error}
-            return {frame: self._read([frame])[frame] for frame in frames}  # Only the damaged frames fail.
-        pixels = (self.tower.family.preprocess(image).to(self.tower.dtype) for image in images)
+    def _read(self, frames: list[Frame], store: EmbeddingStore | None) -> _Read:
+        """A worker's task. A frame that the store holds is not decoded."""
+        read = _Read()
+        for frame in frames:
+            features = None if store is None else store.get(frame)
+            if features is not None:
+                read.stored[frame] = self._pinned(features)
+        for frame, image in _decode([frame for frame in frames if frame not in read.stored]).items():
+            if isinstance(image, VideoError):
+                read.errors[frame] = image
+            else:
+                read.pixels[frame] = self._pinned(self.tower.preprocess(image))
+        return read
+
+    def _pinned(self, tensor: torch.Tensor) -> torch.Tensor:
+        """The tensor in memory from which a GPU can copy it without making the host wait."""
         if self.tower.device.type != "cuda":
-            return dict(zip(frames, pixels))
+            return tensor
         with torch.cuda.device(self.tower.device):
-            return {frame: tensor.pin_memory() for frame, tensor in zip(frames, pixels)}
+            return tensor.pin_memory()
+
+
+def _decode(frames: list[Frame]) -> dict[Frame, np.ndarray | VideoError]:
+    """The images of frames of one video. If their one pass fails, each is tried alone, so only damaged ones fail."""
+    if not frames:
+        return {}
+    try:
+        return dict(zip(frames, read_frames(frames)))
+    except VideoError as error:
+        if len(frames) == 1:
+            return {frames[0]: error}
+    return {frame: _decode([frame])[frame] for frame in frames}
 
 
 def _worker_pool() -> ThreadPoolExecutor:
@@ -163,9 +231,9 @@ def _use_one_thread() -> None:
 
 def _read_groups(frames: Iterable[Frame]) -> Iterator[list[Frame]]:
     """Split frames among workers, keeping together those that one pass over their video reaches anyway."""
-    by_video: dict[str, list[Frame]] = defaultdict(list)
+    by_video: dict[tuple[str, FileVersion | None], list[Frame]] = defaultdict(list)
     for frame in frames:
-        by_video[frame.path].append(frame)
+        by_video[frame.path, frame.version].append(frame)
     for of_one_video in by_video.values():
         group: list[Frame] = []
         for frame in sorted(of_one_video, key=lambda frame: frame.time_s):

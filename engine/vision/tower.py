@@ -11,48 +11,69 @@ from torch.utils.checkpoint import checkpoint
 from ...env import Frame
 from ..models.families import Family, Grid
 
+_SMALL_SIZE = (64, 64)
+_USUAL_SIZE = (448, 448)
+
 
 class VisionTower:
     def __init__(self, network: Any, family: Family, compiled: bool) -> None:
-        self.network, self.family, self.compiled = network, family, compiled
+        self.network = network
+        self.family = family
+        self.compiled = compiled
         self.weights = family.tower_weights(network)
-        self.device, self.dtype = self.weights[0].device, self.weights[0].dtype
+        self.device = self.weights[0].device
+        self.dtype = self.weights[0].dtype
         self.tokens_per_pass = 1024
         """The backward pass runs the tower again, on as many frames at a time as have this many tokens."""
 
     def __call__(self, frames: Sequence[Frame], pixels: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         """Each frame's features. Nothing but the pixels is kept for the backward pass."""
-        if not frames and torch.is_grad_enabled():
-            # ZeRO reduces gradients as they arrive, so every pass on every rank must reach every weight.
-            return [self._encode([self.blank((64, 64))], [self.family.grid((64, 64))])[0][:0]]
-        distinct = dict(zip(frames, pixels))
-        features = dict(zip(distinct, self._encode([*distinct.values()], [self.family.grid(f.size) for f in distinct])))
-        return [features[frame] for frame in frames]
+        if frames:
+            distinct = dict(zip(frames, pixels))
+            encoded = self._encode(list(distinct.values()), [self.family.grid(frame.size) for frame in distinct])
+            features = dict(zip(distinct, encoded))
+            return [features[frame] for frame in frames]
+        if not torch.is_grad_enabled():
+            return []
+        # ZeRO reduces gradients as they arrive, so every pass on every rank must reach every weight. An empty slice
+        # of some frame's features does that, and adds no token.
+        [unused] = self._encode([self._black_pixels(_SMALL_SIZE)], [self.family.grid(_SMALL_SIZE)])
+        return [unused[:0]]
 
-    def blank(self, size: tuple[int, int]) -> torch.Tensor:
-        """The pixels of a black frame."""
-        return self.family.preprocess(np.zeros((size[1], size[0], 3), np.uint8)).to(self.device, self.dtype)
+    def preprocess(self, image: np.ndarray) -> torch.Tensor:
+        """An RGB image [height, width, 3] as the tower takes it, in host memory."""
+        return self.family.preprocess(image).to(self.dtype)
 
     @cached_property
     def bytes_per_token(self) -> tuple[float, float]:
-        """Of pixels and features, and of the activations that a backward pass needs: measured on a usual frame."""
-        size, saved = (448, 448), []
-        pixels = self.blank(size)
+        """The memory of pixels and features, and that of the activations which a backward pass needs."""
+        pixels = self._black_pixels(_USUAL_SIZE)
+        activation_bytes = []
 
         def count(tensor: torch.Tensor) -> None:
-            if not isinstance(tensor if tensor._base is None else tensor._base, torch.nn.Parameter):
-                saved.append(tensor.nbytes)
+            owner = tensor if tensor._base is None else tensor._base
+            if not isinstance(owner, torch.nn.Parameter):
+                activation_bytes.append(tensor.nbytes)
 
         with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(count, lambda nothing: nothing):
-            features = self.family.encode(self.network, [pixels], [self.family.grid(size)], False)
-        return (pixels.nbytes + features.nbytes) / len(features), sum(saved) / len(features)
+            features = self.family.encode(self.network, [pixels], [self.family.grid(_USUAL_SIZE)], False)
+        tokens = len(features)
+        return (pixels.nbytes + features.nbytes) / tokens, sum(activation_bytes) / tokens
+
+    def _black_pixels(self, size: tuple[int, int]) -> torch.Tensor:
+        width, height = size
+        return self.preprocess(np.zeros((height, width, 3), np.uint8)).to(self.device)
 
     def _encode(self, pixels: list[torch.Tensor], grids: list[Grid]) -> list[torch.Tensor]:
-        counts = [rows * columns for rows, columns in grids]
-        step, encode = max(1, len(counts)), self.family.encode
+        token_counts = [rows * columns for rows, columns in grids]
+        encode: Any = self.family.encode
+        frames_per_pass = len(grids)
         if torch.is_grad_enabled():
-            step = max(1, self.tokens_per_pass // max(counts))
             encode = partial(checkpoint, encode, use_reentrant=False, preserve_rng_state=False)
-        parts = [slice(at, at + step) for at in range(0, len(counts), step)]
-        encoded: list[Any] = [encode(self.network, pixels[part], grids[part], self.compiled) for part in parts]
-        return [features for part, joined in zip(parts, encoded) for features in joined.split(counts[part])]
+            frames_per_pass = max(1, self.tokens_per_pass // max(token_counts))
+        features = []
+        for start in range(0, len(grids), frames_per_pass):
+            part = slice(start, start + frames_per_pass)
+            joined = encode(self.network, pixels[part], grids[part], self.compiled)
+            features += joined.split(token_counts[part])
+        return features

@@ -87,7 +87,7 @@ def count_step(shape: Shape, folder: Path) -> dict[str, Any]:
         counter,
     ):
         config = TrainConfig(output_dir="", use_peft=shape.lora)
-        model = ModelConfig(model="random", compile=True)
+        model = ModelConfig(model="random", compile=True, embedding_gb=0)
         models = TrainingModels(*work.model(), model, shape.env_config, config, with_reference=True)
         weights = {name: weight for name, weight in models.network.named_parameters() if weight.requires_grad}
         masters = ReplicatedMasterWeights(weights, torch.optim.AdamW(weights.values()), config.max_grad_norm)

@@ -156,7 +156,10 @@ def test_a_template_that_opens_the_thought_is_refused(qwen3):
         ({"model_type": "llava"}, "'llava' are not supported"),
         ({"model_type": "internvl_chat", "auto_map": {"AutoConfig": "theirs.Config"}}, "ends in -hf"),
         ({"model_type": "qwen3_vl_moe"}, "use a dense model"),
-        ({"model_type": "internvl", "text_config": {"model_type": "qwen3_moe"}}, "'qwen3_moe' decoder.*dense model"),
+        (
+            {"model_type": "internvl", "text_config": {"model_type": "qwen3_moe"}},
+            "'qwen3_moe' language model.*dense model",
+        ),
     ],
 )
 def test_an_unsupported_model_gets_the_list_of_supported_ones(config, advice, tmp_path):

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 from weakref import WeakValueDictionary
 
 import llguidance
@@ -62,15 +63,24 @@ class GrammarMasks:
     def _tokenizer(self) -> llguidance.LLTokenizer:
         settings = json.loads(self.renderer.tokenizer.backend_tokenizer.to_str())
         settings |= {"padding": None, "truncation": None}
-        for token in settings["added_tokens"]:
-            # llguidance tokenizes the text that a grammar forces. It would choose an added token such as Qwen3's
-            # <think>, and then refuse it as no text. Under another name, the token is never chosen.
-            is_unused_tag = token["content"].startswith("<") and token["content"] not in self.renderer.tags
-            if is_unused_tag and not token["special"] and token["content"] not in settings["model"]["vocab"]:
-                token["content"] = f"<|unused {token['id']}|>"
+        settings["added_tokens"] = self._added_tokens(settings)
         return llguidance.LLTokenizer(
             json.dumps(settings), n_vocab=self.vocabulary, eos_token=self.renderer.stop_id, slices=[_FREE_TEXT]
         )
+
+    def _added_tokens(self, settings: dict[str, Any]) -> list[dict[str, Any]]:
+        """The tokenizer's added tokens, changed so that llguidance spells text as the renderer does.
+
+        It would spell a forced `<think>` with Qwen3's added token, and then refuse that token as not being text.
+        """
+        tokens = []
+        for token in settings["added_tokens"]:
+            if token["special"] or token["content"] in self.renderer.tags:
+                tokens.append(token)
+            elif token["content"] not in settings["model"]["vocab"]:
+                # The token stays under a name that no text has, as dropping it would renumber the later ones.
+                tokens.append(token | {"content": f"<|unused {token['id']}|>"})
+        return tokens
 
     @cached_property
     def _executor(self) -> llguidance.LLExecutor:

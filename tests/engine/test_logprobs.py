@@ -1,13 +1,17 @@
 """Log-probabilities under the grammar: the chunked function, and the masks that the sampler hands it."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 from foveate.engine import logprobs as module
 from foveate.engine.logprobs import AllowedTokens, token_logprobs
+from foveate.engine.sampling.grammar import GrammarMasks
 from foveate.engine.sequences import Example
 from foveate.policy import Request, SamplingConfig
 from parity import cpu_policy, first_observation
+from transformers import AutoTokenizer
 
 VOCABULARY = 333
 
@@ -99,3 +103,18 @@ def test_the_sampler_keeps_each_tokens_mask_and_shares_equal_ones(qwen, question
             grammar.advance(0, token)
     masks = [mask for example in constrained for mask in example.allowed]
     assert len({id(mask) for mask in masks}) == len({mask.tobytes() for mask in masks}) < len(masks)
+
+
+def test_a_forced_tag_is_spelled_in_ordinary_tokens_unless_the_renderer_writes_it_as_one(qwen):
+    tokenizer = AutoTokenizer.from_pretrained(qwen)
+    spelled = tokenizer.encode("<plan>")
+    tokenizer.add_tokens(["<plan>", "<act>"])
+    plan, act = tokenizer.convert_tokens_to_ids(["<plan>", "<act>"])
+    renderer = SimpleNamespace(tokenizer=tokenizer, tags={"<act>": act}, stop_id=tokenizer.eos_token_id)
+    grammar = GrammarMasks(renderer, len(tokenizer))
+    grammar.start(['start: "<plan>" "<act>"'])
+    for token in [*spelled, act]:
+        allowed = np.unpackbits(grammar.allowed(np.array([0])).view(np.uint8), bitorder="little")
+        assert allowed[token]
+        assert not allowed[plan]
+        grammar.advance(0, token)

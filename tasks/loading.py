@@ -31,6 +31,8 @@ logger = logging.getLogger(__name__)
 
 _PARTS = ("[1-9]_*.json", "*_video.json", "*.parquet", "*/*.parquet")
 """The files of benchmarks that come in parts: MLVU's tasks, Video-MMMU's tracks, and the hub's shards."""
+_MAX_MISSING_LISTED = 5
+_MAX_CATEGORIES_LISTED = 60
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,15 +67,16 @@ class DataConfig(Plugins):
     """Decides which distractors are drawn, and their order."""
 
     def held_out(self, data: str) -> "DataConfig":
-        """Another file, read the same way, but without the settings that hold for this file alone."""
+        """Return settings that read another file in the same way, without those that hold for this file alone."""
         return replace(self, data=data, **dict.fromkeys(self.OF_ONE_FILE))
 
     def load(self) -> list[Question]:
         """Read the questions. No video is opened, and none needs to exist."""
-        return self.load_and_count()[0]
+        questions, _left_out = self.load_and_count()
+        return questions
 
     def load_labelled(self, all_videos: bool = True) -> list[Question]:
-        """Questions to learn from, each with its answer and, with `all_videos`, its video."""
+        """Read questions to learn from. Each must have its answer and, with `all_videos`, its video."""
         questions = self.load()
         hidden = [question.id for question in questions if question.answer is None]
         if hidden:
@@ -85,7 +88,7 @@ class DataConfig(Plugins):
         return questions
 
     def load_and_count(self) -> tuple[list[Question], int]:
-        """The questions, and how many `skip_missing_videos` left out."""
+        """Return the questions, and the number that `skip_missing_videos` left out."""
         load_plugins(self.plugins)
         questions = _read_files(self)
         if self.distractors:
@@ -95,8 +98,10 @@ class DataConfig(Plugins):
         if self.subtitles == "with" and not any(question.subtitles for question in questions):
             raise InputError(f"{self.data}: found no subtitles for any question; set subtitle_dir to their folder")
         present = _with_videos(questions, self.data) if self.skip_missing_videos else questions
-        questions, left_out = present[: self.max_questions], len(questions) - len(present)
-        if hidden := [question.id for question in questions if question.answer is None]:
+        left_out = len(questions) - len(present)
+        questions = present[: self.max_questions]
+        hidden = [question.id for question in questions if question.answer is None]
+        if hidden:
             logger.warning(
                 "%s: %d of %d questions have no answer (%s, …)", self.data, len(hidden), len(questions), hidden[0]
             )
@@ -111,23 +116,31 @@ def load_questions(path: str | Path, videos: str | Path | None = None, **setting
 def require_videos(questions: Sequence[Question]) -> None:
     """Raise `InputError` if a video, or a subtitle file in use, is missing."""
     videos = [question.video_path for question in questions]
+    remedy = "Set --videos to the folder that holds them, or leave them out with --skip_missing_videos."
+    _require_files(videos, "videos", remedy)
     subtitles = [question.subtitles.path for question in questions if question.subtitles]
-    for kind, paths, remedy in (
-        ("videos", videos, "Set --videos to the folder that holds them, or leave them out with --skip_missing_videos."),
-        ("subtitle files", subtitles, "Set --subtitle_dir to the folder that holds them, or --subtitles without."),
-    ):
-        distinct = dict.fromkeys(paths)
-        if missing := [path for path in distinct if not os.path.isfile(path)]:
-            more = [f"and {len(missing) - 5} more"] if missing[5:] else []
-            listing = "".join(f"  {line}\n" for line in missing[:5] + more)
-            raise InputError(f"{len(missing)} of {len(distinct)} {kind} are missing:\n{listing}{remedy}")
+    remedy = "Set --subtitle_dir to the folder that holds them, or --subtitles without."
+    _require_files(subtitles, "subtitle files", remedy)
+
+
+def _require_files(paths: Sequence[str], kind: str, remedy: str) -> None:
+    distinct = dict.fromkeys(paths)
+    missing = [path for path in distinct if not os.path.isfile(path)]
+    if not missing:
+        return
+    lines = missing[:_MAX_MISSING_LISTED]
+    if len(missing) > len(lines):
+        lines.append(f"and {len(missing) - len(lines)} more")
+    listing = "".join(f"  {line}\n" for line in lines)
+    raise InputError(f"{len(missing)} of {len(distinct)} {kind} are missing:\n{listing}{remedy}")
 
 
 def _with_videos(questions: Sequence[Question], data: str) -> list[Question]:
     present = [question for question in questions if os.path.isfile(question.video_path)]
     if not present:
         raise InputError(f"{data}: found no video at all, not {questions[0].video_path}; set --videos to their folder")
-    if left_out := len(questions) - len(present):
+    left_out = len(questions) - len(present)
+    if left_out:
         logger.warning("%s: left out %d of %d questions, whose videos are missing", data, left_out, len(questions))
     return present
 
@@ -136,52 +149,66 @@ def _absolute(path: str) -> Path:
     return Path(os.path.expanduser(path)).absolute()
 
 
-def _files(config: DataConfig) -> list[Path]:
+def _question_files(config: DataConfig) -> list[Path]:
+    """Expand `data`, which is a file, a glob or a folder. A user's own reader is given a folder as it is."""
     path = _absolute(config.data)
+    if not os.path.exists(path):
+        matches = sorted(map(Path, glob.glob(str(path))))
+        return matches or [path]  # Reading the missing path raises the error that names it.
     if config.reader or not os.path.isdir(path):
-        return [path] if os.path.exists(path) else sorted(map(Path, glob.glob(str(path)))) or [path]
+        return [path]
     for pattern in _PARTS:
-        if parts := sorted(path.glob(pattern)):
+        parts = sorted(path.glob(pattern))
+        if parts:
             return parts
     raise InputError(f"{config.data} is a folder; name the question file in it, or several with a quoted glob")
 
 
+def _source(path: Path, config: DataConfig) -> Source:
+    own_folder = path if path.is_dir() else path.parent
+    return Source(
+        path=path,
+        videos=_absolute(config.videos) if config.videos else own_folder,
+        subtitle_dir=_absolute(config.subtitle_dir) if config.subtitle_dir else None,
+        hints=config.hints,
+    )
+
+
 def _read_files(config: DataConfig) -> list[Question]:
     answers = read_mapping(_absolute(config.answers_file)) if config.answers_file else {}
-    places: dict[str, str] = {}
+    place_of_id: dict[str, str] = {}
     questions = []
-    for path in _files(config):
-        source = Source(
-            path=path,
-            videos=_absolute(config.videos) if config.videos else path if path.is_dir() else path.parent,
-            subtitle_dir=_absolute(config.subtitle_dir) if config.subtitle_dir else None,
-            hints=config.hints,
-        )
-        rows = _records(source, config, answers)
+    for path in _question_files(config):
+        source = _source(path, config)
+        rows = _rows_in_our_format(source, config, answers)
         for (place, _), question in zip(rows, questions_from_rows(rows, source.videos)):
-            if question.id in places:
-                raise InputError(f"{place}: id {brief(question.id)} is also at {places[question.id]}; make ids unique")
-            places[question.id] = place
+            if question.id in place_of_id:
+                earlier_place = place_of_id[question.id]
+                raise InputError(f"{place}: id {brief(question.id)} is also at {earlier_place}; make ids unique")
+            place_of_id[question.id] = place
             questions.append(question)
-    if answers and not answers.keys() & places:
+    if answers and answers.keys().isdisjoint(place_of_id):
         raise InputError(f"{config.answers_file}: its keys match no question; use ids like {questions[0].id!r}")
     return questions
 
 
-def _records(source: Source, config: DataConfig, answers: dict[str, Any]) -> list[tuple[str, Row]]:
-    """A file's rows in our own format, with the settings applied."""
-    rows = list(_own_rows(source.path, config.reader) if config.reader else read_rows(source.path))
+def _rows_in_our_format(source: Source, config: DataConfig, answers: dict[str, Any]) -> list[tuple[str, Row]]:
+    """Read a file's rows, map a benchmark's fields onto ours, and apply the settings."""
+    rows = list(_plugin_rows(source.path, config.reader) if config.reader else read_rows(source.path))
     if not rows:
         raise InputError(f"{source.path}: holds no questions; check that it is the right file")
-    benchmark = None if config.reader else recognise([row for _, row in rows])
+    recognised = None if config.reader else recognise([row for _, row in rows])
     for number, (place, row) in enumerate(rows, 1):
         with located(place):
             row["id"] = row.text(*ID_FIELDS, "_key") or f"{source.path.stem}_{number}"
-            shown = config.subtitles == "with" or (config.subtitles == "auto" and bool(row.text("subtitle_path")))
-            if benchmark:
-                row.update(benchmark[1](row, source), benchmark=benchmark[0])
-            name = row.text("subtitle_path").replace("\\", "/")
-            row["subtitle_path"] = str(source.subtitle(name)) if shown and name else None
+            # This is decided before the mapper runs, because a mapper may add subtitles that the file does not name.
+            show_subtitles = _shows_subtitles(row, config.subtitles)
+            if recognised:
+                benchmark, mapper = recognised
+                row.update(mapper(row, source))
+                row["benchmark"] = benchmark
+            subtitle_name = row.text("subtitle_path").replace("\\", "/")
+            row["subtitle_path"] = str(source.subtitle(subtitle_name)) if show_subtitles and subtitle_name else None
             if row["id"] in answers:
                 row["answer"] = answers[row["id"]]
             if config.answer_format != "auto":
@@ -189,25 +216,38 @@ def _records(source: Source, config: DataConfig, answers: dict[str, Any]) -> lis
     return rows
 
 
-def _own_rows(path: Path, reader: str) -> Iterable[tuple[str, Row]]:
+def _shows_subtitles(row: Row, use: SubtitleUse) -> bool:
+    if use == "auto":
+        return bool(row.text("subtitle_path"))
+    return use == "with"
+
+
+def _plugin_rows(path: Path, reader: str) -> Iterable[tuple[str, Row]]:
     read = look_up(READERS, "reader", reader)
     if not path.exists():
         raise InputError(f"{path} does not exist; check the path")
     for number, row in enumerate(read(path), 1):
-        with located(place := f"{path}, row {number} of reader {reader}"):
+        place = f"{path}, row {number} of reader {reader}"
+        with located(place):
             if not isinstance(row, Mapping):
                 raise InputError(f"got {brief(row)}; yield a dict with video_path, question, options and answer")
             yield place, Row.of(row.items())
 
 
 def _subset(questions: Sequence[Question], subset: str) -> list[Question]:
-    def names(question: Question) -> set[str]:
-        return {name.casefold() for pair in question.categories for name in (pair[1], "=".join(pair))}
-
     wanted = {name.strip().casefold() for name in subset.split(",")}
-    if unknown := wanted.difference(*map(names, questions)):
+    unknown = wanted.difference(*map(_category_names, questions))
+    if unknown:
         known = sorted({"=".join(pair) for question in questions for pair in question.categories})
-        raise InputError(
-            f"subset {min(unknown)!r} matches no question; the categories: {', '.join(known[:60]) or 'none'}"
-        )
-    return [question for question in questions if wanted & names(question)]
+        listing = ", ".join(known[:_MAX_CATEGORIES_LISTED]) or "none"
+        raise InputError(f"subset {min(unknown)!r} matches no question; the categories: {listing}")
+    return [question for question in questions if wanted & _category_names(question)]
+
+
+def _category_names(question: Question) -> set[str]:
+    """Return the names by which `subset` can select the question, such as long and duration=long."""
+    names = set()
+    for dimension, value in question.categories:
+        names.add(value.casefold())
+        names.add(f"{dimension}={value}".casefold())
+    return names

@@ -4,7 +4,6 @@ import json
 import os
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,61 +19,59 @@ ID_FIELDS = ("id", "question_id", "qid", "uid")
 _ANSWER_FIELDS = ("answer", "golden_answer", "correct_answer", "correct_choice", "answer_index", "answer_idx", "label")
 _VIDEO_FIELDS = ("video_path", "video_path_abs", "video", "video_file", "video_name", "video_id")
 _CATEGORY_FIELDS = ("category", "question_type", "task", "type")
+_URL = re.compile(r"[A-Za-z][\w+.-]+://")
 
 
 def question_from_record(record: Mapping[str, Any], root: Path) -> Question:
     """Read one record, whose relative paths start at `root`."""
     row = Row.of(record.items())
-    return questions_from_rows([(f"question {brief(row.first(*ID_FIELDS))}", row)], root)[0]
+    place = f"question {brief(row.first(*ID_FIELDS))}"
+    return questions_from_rows([(place, row)], root)[0]
 
 
 def questions_from_rows(rows: Sequence[tuple[str, Row]], root: Path) -> list[Question]:
-    """Read a file's rows together, as only all its answers together may show what their numbers mean."""
-    drafts: list[tuple[Question, Readings]] = []
+    """Read a file's rows together, because it may take all its answers to show what their numbers mean."""
+    drafts: list[tuple[str, Question, Readings]] = []
     for place, row in rows:
         with located(place):
             question = _question(row, root)
-            answer_format = "letter" if _is_verbatim(row) else row.text("answer_format") or "auto"
-            choice = question.answer if question.options else None
-            drafts.append((question, readings(choice, question.options, answer_format) if choice else {}))
-    formats = consistent_formats([found for _, found in drafts if found])
+            drafts.append((place, question, _answer_readings(row, question)))
+    formats = consistent_formats([found for _, _, found in drafts if found])
+
     questions = []
-    for (place, _), (question, found) in zip(rows, drafts):
+    for place, question, found in drafts:
         if found:
             with located(place):
-                answer, *others = right_letters(question.answer or "", found, formats)
-            question = replace(question, answer=answer, other_answers=(*others, *question.other_answers))
+                answer, *also_right = right_letters(question.answer or "", found, formats)
+            question = replace(question, answer=answer, other_answers=(*also_right, *question.other_answers))
         questions.append(question)
     return questions
 
 
 def question_record(question: Question) -> dict[str, Any]:
-    """The JSON object that loads again to `question`."""
-    categories: dict[str, list[str]] = {}
-    for dimension, value in question.categories:
-        categories.setdefault(dimension, []).append(value)
-    extras = {
-        "other_answers": list(question.other_answers),
-        "hint": question.hint,
-        "benchmark": question.benchmark,
-        "categories": {dimension: values if values[1:] else values[0] for dimension, values in categories.items()},
-        "evidence": [list(span) for span in question.evidence],
-        "subtitle_path": question.subtitles and question.subtitles.path,
-        "subtitle_offset_s": question.subtitles and question.subtitles.offset_s,
-        "usable_duration_s": question.usable_duration_s,
-    }
+    """Return the JSON object that loads again to `question`."""
     record = {
         "id": question.id,
         "video_path": question.video_path,
         "question": question.question,
         "options": list(question.options),
         "answer": question.answer,
-    } | {name: value for name, value in extras.items() if value}
-    with suppress(InputError):
-        again = question_from_record(record, Path())
-        if (again.question, again.options, again.answer) == (question.question, question.options, question.answer):
-            return record
-    return record | {"verbatim": True}
+    }
+    subtitles = question.subtitles
+    optional = {
+        "other_answers": list(question.other_answers),
+        "hint": question.hint,
+        "benchmark": question.benchmark,
+        "categories": _categories_record(question),
+        "evidence": [list(span) for span in question.evidence],
+        "subtitle_path": subtitles.path if subtitles else None,
+        "subtitle_offset_s": subtitles.offset_s if subtitles else None,
+        "usable_duration_s": question.usable_duration_s,
+    }
+    record |= {name: value for name, value in optional.items() if value}
+    if not _loads_unchanged(record, question):
+        record["verbatim"] = True
+    return record
 
 
 def write_questions(path: str | Path, questions: Sequence[Question]) -> None:
@@ -82,21 +79,50 @@ def write_questions(path: str | Path, questions: Sequence[Question]) -> None:
     folder = Path(path).absolute().parent
     folder.mkdir(parents=True, exist_ok=True)
     with open(path, "w", encoding="utf-8") as file:
-        for record in map(question_record, questions):
-            for name in record.keys() & {"video_path", "subtitle_path"}:
-                target = Path(record[name]).absolute()
-                record[name] = (target.relative_to(folder) if target.is_relative_to(folder) else target).as_posix()
+        for question in questions:
+            record = question_record(question)
+            for name in ("video_path", "subtitle_path"):
+                if name in record:
+                    record[name] = _relative_if_below(record[name], folder)
             file.write(json.dumps(record, ensure_ascii=False) + "\n")
 
 
+def _relative_if_below(path: str, folder: Path) -> str:
+    target = Path(path).absolute()
+    if target.is_relative_to(folder):
+        target = target.relative_to(folder)
+    return target.as_posix()
+
+
+def _categories_record(question: Question) -> dict[str, str | list[str]]:
+    """Map each dimension to its value, or to a list if it has several."""
+    by_dimension: dict[str, list[str]] = {}
+    for dimension, value in question.categories:
+        by_dimension.setdefault(dimension, []).append(value)
+    return {dimension: values if len(values) > 1 else values[0] for dimension, values in by_dimension.items()}
+
+
+def _loads_unchanged(record: Mapping[str, Any], question: Question) -> bool:
+    """Whether loading the record, which tidies its text and options, gives the question's own back."""
+    try:
+        loaded = question_from_record(record, Path())
+    except InputError:
+        return False
+    return (
+        loaded.question == question.question and loaded.options == question.options and loaded.answer == question.answer
+    )
+
+
 def _question(row: Row, root: Path) -> Question:
+    """Read a row. Its answer is still as the file wrote it, which may be an index or an option's text."""
     text, options = _text_and_options(row)
-    subtitles, usable = row.text("subtitle_path"), row.seconds("usable_duration_s")
-    if usable is not None and usable <= 0:
-        raise InputError(f"the usable duration must be above 0 seconds, got {usable}")
+    subtitle_name = row.text("subtitle_path")
+    usable_duration_s = row.seconds("usable_duration_s")
+    if usable_duration_s is not None and usable_duration_s <= 0:
+        raise InputError(f"the usable duration must be above 0 seconds, got {usable_duration_s}")
     return Question(
         id=row.required(*ID_FIELDS),
-        video_path=_video(row.required(*_VIDEO_FIELDS), root),
+        video_path=_video_path(row.required(*_VIDEO_FIELDS), root),
         question=text,
         options=tuple(options),
         answer=row.text(*_ANSWER_FIELDS) or None,
@@ -105,12 +131,21 @@ def _question(row: Row, root: Path) -> Question:
         benchmark=row.text("benchmark") or None,
         categories=_categories(row),
         evidence=_evidence(row),
-        subtitles=Subtitles(_local(subtitles, root), row.seconds("subtitle_offset_s") or 0.0) if subtitles else None,
-        usable_duration_s=usable,
+        subtitles=_subtitles(row, subtitle_name, root),
+        usable_duration_s=usable_duration_s,
     )
 
 
+def _answer_readings(row: Row, question: Question) -> Readings:
+    """Return the ways to read a multiple-choice answer. An open-ended or a hidden answer has none."""
+    answer_format = "letter" if _is_verbatim(row) else row.text("answer_format")
+    if not question.options or not question.answer:
+        return {}
+    return readings(question.answer, question.options, answer_format or "auto")
+
+
 def _is_verbatim(row: Row) -> bool:
+    """Whether the row asks for its text and options to be taken as they are, without tidying."""
     return row.text("verbatim").lower() == "true"
 
 
@@ -118,9 +153,11 @@ def _text_and_options(row: Row) -> tuple[str, list[str]]:
     options = given_options(row)
     if not _is_verbatim(row):
         text, options = _tidied(row, options)
+    elif any(options):
+        text = row.required("question")
     else:
         # MLVU has a row that is blank throughout, and counts it.
-        text = row.required("question") if any(options) else row.text("question")
+        text = row.text("question")
     if len(options) == 1 or len(options) > 26:
         raise InputError(
             f'a question takes 2 to 26 options, like ["red", "blue"]; got {len(options)}: {brief(options)}'
@@ -129,15 +166,21 @@ def _text_and_options(row: Row) -> tuple[str, list[str]]:
 
 
 def _tidied(row: Row, options: list[str]) -> tuple[str, list[str]]:
-    """The question without the options that end it, and the options without their labels."""
-    text, kind = row.required("question"), str(row.get("question_type")).lower()
+    """Return the question without the options that end it, and the options without their labels."""
+    text = row.required("question")
+    question_type = str(row.get("question_type")).lower()
     options = without_labels(options) if any(options) else []
-    if not options and kind in ("open", "open-ended"):
+    if not options and question_type in ("open", "open-ended"):
         return text, []
-    stem, inline = split_inline(text)
-    if stem and inline and (not options or list(map(comparable, options)) == list(map(comparable, inline))):
-        return stem, options or inline
-    if not options and (kind == "multiple-choice" or re.fullmatch("[A-Z]", row.text(*_ANSWER_FIELDS))):
+
+    stem, inline_options = split_inline(text)
+    if stem and inline_options:
+        if not options:
+            return stem, inline_options
+        if list(map(comparable, options)) == list(map(comparable, inline_options)):
+            return stem, options
+
+    if not options and (question_type == "multiple-choice" or _answer_is_a_letter(row)):
         raise InputError(
             "found no options for what looks like a multiple-choice question; give them under options, "
             "or in columns A, B, …, or set its question_type to open-ended"
@@ -145,34 +188,60 @@ def _tidied(row: Row, options: list[str]) -> tuple[str, list[str]]:
     return text, options
 
 
-def _local(name: str, root: Path) -> str:
-    if re.match(r"[A-Za-z][\w+.-]+://", name):
+def _answer_is_a_letter(row: Row) -> bool:
+    return re.fullmatch("[A-Z]", row.text(*_ANSWER_FIELDS)) is not None
+
+
+def _local_path(name: str, root: Path) -> str:
+    if _URL.match(name):
         raise InputError(f"{brief(name)} is a URL, and nothing is fetched; download it and give the file's path")
+    # A question file that was written on Windows separates folders with backslashes.
     if "\\" in name and not os.path.exists(root / name):
         name = name.replace("\\", "/")
     return str((root / name).absolute())
 
 
-def _video(name: str, root: Path) -> str:
-    path = _local(name, root)
-    bare = not os.path.isfile(path) and (not Path(path).suffix or os.path.isfile(f"{path}.mp4"))
-    return f"{path}.mp4" if bare else path
+def _video_path(name: str, root: Path) -> str:
+    """Find a video, adding .mp4 where the question file gives only the video's id."""
+    path = _local_path(name, root)
+    if os.path.isfile(path):
+        return path
+    if not Path(path).suffix or os.path.isfile(f"{path}.mp4"):
+        return f"{path}.mp4"
+    return path
+
+
+def _subtitles(row: Row, name: str, root: Path) -> Subtitles | None:
+    if not name:
+        return None
+    return Subtitles(_local_path(name, root), offset_s=row.seconds("subtitle_offset_s") or 0.0)
 
 
 def _categories(row: Row) -> tuple[tuple[str, str], ...]:
+    """Return the distinct (dimension, value) pairs, from `categories` or else from fields such as `task`."""
     given = as_nested(row.first("categories"))
     if given is None:
         given = {name: row[name] for name in _CATEGORY_FIELDS if name in row}
-    groups = Row(given if isinstance(given, dict) else {"category": given})
-    pairs = ((str(name), as_text(value, name)) for name in groups for value in groups.items_of(name))
-    return tuple(dict.fromkeys(pair for pair in pairs if pair[1]))
+    elif not isinstance(given, dict):
+        given = {"category": given}
+    dimensions = Row(given)
+    pairs = []
+    for dimension in dimensions:
+        for value in dimensions.items_of(dimension):
+            text = as_text(value, dimension)
+            if text:
+                pairs.append((str(dimension), text))
+    return tuple(dict.fromkeys(pairs))
 
 
 def _evidence(row: Row) -> tuple[tuple[float, float], ...]:
-    spans = row.items_of("evidence")
     if isinstance(as_nested(row.get("evidence")), str):
         return ()  # Prose under this name is somebody's own note.
-    if not all(isinstance(span, list | tuple) and len(span) == 2 for span in spans):
-        raise InputError(f"evidence must be spans in seconds, like [[1.5, 4]], got {brief(spans)}")
-    ends = [(as_seconds(start, "evidence"), as_seconds(end, "evidence")) for start, end in spans]
-    return tuple((min(pair), max(pair)) for pair in ends)
+    given = row.items_of("evidence")
+    if not all(isinstance(span, list | tuple) and len(span) == 2 for span in given):
+        raise InputError(f"evidence must be spans in seconds, like [[1.5, 4]], got {brief(given)}")
+    spans = []
+    for span in given:
+        ends_s = [as_seconds(end, "evidence") for end in span]
+        spans.append((min(ends_s), max(ends_s)))
+    return tuple(spans)

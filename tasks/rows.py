@@ -13,6 +13,8 @@ from typing import Any
 from ..errors import InputError
 
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+"""A NUL, or half of a surrogate pair."""
+_BRIEF_CHARACTERS = 200
 
 
 class Row(dict[str, Any]):
@@ -20,44 +22,63 @@ class Row(dict[str, Any]):
 
     @classmethod
     def of(cls, pairs: Iterable[tuple[str, Any]]) -> "Row":
-        return cls(unique((name, value) for key, value in pairs if (name := field_name(str(key)))))
+        """Make a row from fields as a file names them. A field with a blank name is dropped."""
+        renamed = ((field_name(str(key)), value) for key, value in pairs)
+        return cls(unique((name, value) for name, value in renamed if name))
 
     def first(self, *names: str) -> Any:
-        """The value of the first of these fields that is filled in, or None."""
-        return next((value for name in names if (value := self.get(name)) not in (None, "")), None)
+        """Return the value of the first of these fields that is filled in, or None."""
+        for name in names:
+            value = self.get(name)
+            if value not in (None, ""):
+                return value
+        return None
 
     def text(self, *names: str) -> str:
-        """The first of these fields that is filled in, or the empty string."""
+        """Return the text of the first of these fields that is filled in, or the empty string."""
         return as_text(self.first(*names), names[0])
 
     def required(self, *names: str) -> str:
-        if text := self.text(*names):
-            return text
-        raise InputError(f"{' or '.join(names)} is missing or empty; fill it in (the fields here: {brief(list(self))})")
+        """Like `text`, but raise `InputError` if none of the fields is filled in."""
+        text = self.text(*names)
+        if not text:
+            wanted = " or ".join(names)
+            raise InputError(f"{wanted} is missing or empty; fill it in (the fields here: {brief(list(self))})")
+        return text
 
     def seconds(self, name: str) -> float | None:
         return as_seconds(self[name], name) if self.text(name) else None
 
     def items_of(self, name: str) -> list[Any]:
-        """A field that holds a list or a single value."""
+        """Return a field as a list, whether it holds a list, a single value or nothing."""
         value = as_nested(self.first(name))
-        return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+        if value is None:
+            return []
+        if isinstance(value, list | tuple):
+            return list(value)
+        return [value]
 
 
 @lru_cache(maxsize=1024)
 def field_name(key: str) -> str:
-    return "_".join(key.casefold().replace("-", " ").split())
+    """Convert a column's or a key's name to snake case."""
+    words = key.casefold().replace("-", " ").split()
+    return "_".join(words)
 
 
 def unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """Make a dict, and raise `InputError` if a key occurs twice with different values."""
     fields: dict[str, Any] = {}
     for key, value in pairs:
-        if fields.setdefault(key, value) is not value and fields[key] != value:
+        first_value = fields.setdefault(key, value)
+        # Identity is tested first because NaN does not equal itself.
+        if first_value is not value and first_value != value:
             raise InputError(f"{brief(key)} occurs twice with different values; rename or remove one")
     return fields
 
 
 def as_text(value: Any, name: str) -> str:
+    """Return a cell as text; a missing value gives the empty string. `name` is the field that an error names."""
     if isinstance(value, PurePath):
         return str(value)
     if isinstance(value, str):
@@ -73,13 +94,14 @@ def as_text(value: Any, name: str) -> str:
 
 def as_seconds(value: Any, name: str) -> float:
     with suppress(ValueError):
-        if math.isfinite(seconds := float(as_text(value, name))):
+        seconds = float(as_text(value, name))
+        if math.isfinite(seconds):
             return seconds
     raise InputError(f"{name} must be seconds, written like 12.5, got {brief(value)}")
 
 
 def as_nested(value: Any) -> Any:
-    """A table's cell holds a list or a mapping as JSON or as Python prints it. Other values pass through."""
+    """Parse a cell that holds a list or a mapping, as JSON or as Python prints it. Return other values unchanged."""
     if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
         with suppress(ValueError, RecursionError):
             return json.loads(value, parse_float=str)
@@ -89,8 +111,9 @@ def as_nested(value: Any) -> Any:
 
 
 def brief(value: Any) -> str:
+    """Return the value's repr, shortened to fit in an error message."""
     text = repr(value)
-    return text if len(text) <= 200 else f"{text[:200]}…"
+    return text if len(text) <= _BRIEF_CHARACTERS else f"{text[:_BRIEF_CHARACTERS]}…"
 
 
 @contextmanager

@@ -35,13 +35,14 @@ def official_scores(
     `grounding` holds NExT-GQA's measures over the questions that have evidence. `accepted` has the ids of the answers
     that a judge found right.
     """
-    right = {q.id for q in questions if q.is_correct(answers.get(q.id))}.union(accepted)
+    right_ids = {question.id for question in questions if question.is_correct(answers.get(question.id))}
+    right_ids.update(accepted)
     benchmark = _benchmark(questions)
-    groups: dict[str, dict[str, list[Question]]] = defaultdict(lambda: defaultdict(list))
-    for question in questions:
-        for dimension, value in question.categories:
-            groups[dimension][value].append(question)
-    total = _tally(_scored(questions), right)
+    by_category = _by_category(questions)
+    breakdown = {}
+    for dimension, groups in by_category.items():
+        breakdown[dimension] = {value: _tally(groups[value], right_ids) for value in sorted(groups)}
+    total = _tally(_scored_questions(questions), right_ids)
     scores = {
         "benchmark": benchmark,
         "metric": "accuracy",
@@ -50,62 +51,99 @@ def official_scores(
         "scored": total["questions"],
         "questions": len(questions),
         "unlabelled": sum(question.answer is None for question in questions),
-        "breakdown": {
-            dimension: {value: _tally(values[value], right) for value in sorted(values)}
-            for dimension, values in groups.items()
-        },
+        "breakdown": breakdown,
     }
     if benchmark == "mlvu":
-        tasks = [_tally(task, right)["accuracy"] for task in groups["task"].values() if task[0].options]
-        scores |= {"metric": "M-Avg", "score": fmean(tasks) if tasks and None not in tasks else None}
+        scores["metric"] = "M-Avg"
+        scores["score"] = _mlvu_mean(by_category.get("task", {}), right_ids)
     if benchmark in _NOTES:
         scores["note"] = _NOTES[benchmark]
-    if spans is not None and (grounded := [question for question in questions if question.evidence]):
-        scores["grounding"] = _grounding(grounded, right, spans)
+    with_evidence = [question for question in questions if question.evidence]
+    if spans is not None and with_evidence:
+        scores["grounding"] = _grounding(with_evidence, right_ids, spans)
     return scores
 
 
 def write_submission(questions: Sequence[Question], answers: Answers, output_dir: str | Path) -> Path | None:
     """Write `submission.json` in the benchmark's own form if it hides answers, and return its path."""
-    if len(_scored(questions)) == len(questions):
+    if len(_scored_questions(questions)) == len(questions):
         return None
     path = Path(output_dir) / "submission.json"
     path.parent.mkdir(parents=True, exist_ok=True)
     given = {question.id: answers.get(question.id) or "" for question in questions}
+    benchmark = _benchmark(questions)
     content: Any = given
-    if (benchmark := _benchmark(questions)) == "egoschema":
-        content = {uid: ascii_uppercase.find(letter or "?") for uid, letter in given.items()}
+    if benchmark == "egoschema":
+        # EgoSchema takes each option's index, and -1 stands for no answer.
+        content = {uid: ascii_uppercase.find(letter) if letter else -1 for uid, letter in given.items()}
         with path.with_suffix(".csv").open("w", encoding="utf-8", newline="") as file:
-            csv.writer(file).writerows([("q_uid", "answer"), *content.items()])
+            writer = csv.writer(file)
+            writer.writerow(("q_uid", "answer"))
+            writer.writerows(content.items())
     elif benchmark == "mlvu":
         content = [
-            {"question_id": q.id, "question_type": dict(q.categories).get("task"), "option": given[q.id]}
-            for q in questions
+            {
+                "question_id": question.id,
+                "question_type": dict(question.categories).get("task"),
+                "option": given[question.id],
+            }
+            for question in questions
         ]
     path.write_text(json.dumps(content, indent=1) + "\n", encoding="utf-8")
     return path
 
 
 def _benchmark(questions: Sequence[Question]) -> str | None:
+    """Return the benchmark that all the questions come from, or None if there is no single one."""
     names = {question.benchmark for question in questions}
     return names.pop() if len(names) == 1 else None
 
 
-def _scored(questions: Sequence[Question]) -> Sequence[Question]:
-    """Only EgoSchema hides part of a file's answers. Elsewhere a stray unlabelled row stays in the denominator."""
+def _by_category(questions: Sequence[Question]) -> dict[str, dict[str, list[Question]]]:
+    """Group the questions by dimension, such as duration, and then by its value, such as long."""
+    groups: dict[str, dict[str, list[Question]]] = defaultdict(lambda: defaultdict(list))
+    for question in questions:
+        for dimension, value in question.categories:
+            groups[dimension][value].append(question)
+    return groups
+
+
+def _scored_questions(questions: Sequence[Question]) -> Sequence[Question]:
+    """Return the questions in the score's denominator.
+
+    Only EgoSchema hides part of a file's answers. Elsewhere a stray unlabelled row stays in the denominator.
+    """
     labelled = [question for question in questions if question.answer is not None]
-    return questions if labelled and _benchmark(questions) != "egoschema" else labelled
+    if not labelled or _benchmark(questions) == "egoschema":
+        return labelled
+    return questions
 
 
-def _tally(questions: Sequence[Question], right: Collection[str]) -> dict[str, Any]:
-    correct = sum(question.id in right for question in questions)
-    labelled = any(question.answer is not None for question in questions)
-    return {"correct": correct, "questions": len(questions), "accuracy": correct / len(questions) if labelled else None}
+def _tally(questions: Sequence[Question], right_ids: Collection[str]) -> dict[str, Any]:
+    correct = sum(question.id in right_ids for question in questions)
+    has_labels = any(question.answer is not None for question in questions)
+    accuracy = correct / len(questions) if has_labels else None
+    return {"correct": correct, "questions": len(questions), "accuracy": accuracy}
 
 
-def _grounding(questions: Sequence[Question], right: Collection[str], spans: Spans) -> dict[str, float]:
-    iou, iop = zip(*(question.overlap(spans.get(question.id)) for question in questions))
-    scores = {"questions": len(questions)} | {"mIoU": fmean(iou), "mIoP": fmean(iop)}
-    for name, values in (("IoU", iou), ("IoP", iop)):
-        scores |= {f"{name}@{least}": fmean(value >= least for value in values) for least in (0.3, 0.5)}
-    return scores | {"Acc@GQA": fmean(q.id in right and value >= 0.5 for q, value in zip(questions, iop))}
+def _mlvu_mean(by_task: Mapping[str, Sequence[Question]], right_ids: Collection[str]) -> float | None:
+    """Return MLVU's M-Avg, which is the mean accuracy of its multiple-choice tasks."""
+    multiple_choice_tasks = [questions for questions in by_task.values() if questions[0].options]
+    accuracies = [_tally(questions, right_ids)["accuracy"] for questions in multiple_choice_tasks]
+    if not accuracies or None in accuracies:
+        return None
+    return fmean(accuracies)
+
+
+def _grounding(questions: Sequence[Question], right_ids: Collection[str], spans: Spans) -> dict[str, float]:
+    """Return NExT-GQA's measures of how well the cited spans match the evidence."""
+    overlaps = [question.overlap(spans.get(question.id)) for question in questions]
+    ious = [iou for iou, _ in overlaps]
+    iops = [iop for _, iop in overlaps]
+    scores = {"questions": len(questions), "mIoU": fmean(ious), "mIoP": fmean(iops)}
+    for name, values in (("IoU", ious), ("IoP", iops)):
+        for threshold in (0.3, 0.5):
+            scores[f"{name}@{threshold}"] = fmean(value >= threshold for value in values)
+    right_and_grounded = [question.id in right_ids and iop >= 0.5 for question, iop in zip(questions, iops)]
+    scores["Acc@GQA"] = fmean(right_and_grounded)
+    return scores

@@ -4,39 +4,50 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from .files import read_mapping
+
+_AnyPath = TypeVar("_AnyPath", str, Path)
 
 
 @dataclass(kw_only=True)
 class Source:
     path: Path
+    """The question file."""
     videos: Path
+    """The folder of videos."""
     subtitle_dir: Path | None
     hints: bool
+    """Whether a benchmark's written evidence is shown with each question."""
     _companions: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def video(self, names: Sequence[str], *folders: str) -> str:
-        """The first of these names found among the videos or in one of their `folders`; failing that, the first."""
-        places = [os.path.join(self.videos, folder, name) for folder in ("", *folders) for name in names]
-        return next(filter(os.path.isfile, places), places[0])
+        """Look for a video under any of `names`, in the folder of videos and then in its subfolders `folders`.
+
+        If there is none, return the first place looked in, so that the error about the missing file names it.
+        """
+        candidates = [os.path.join(self.videos, folder, name) for folder in ("", *folders) for name in names]
+        return _first_existing(candidates) or candidates[0]
 
     def subtitle(self, name: str) -> Path:
-        beside = [root / folder for root in self._roots() for folder in ("", "subtitles", "subtitle")]
-        places = [folder / name for folder in ([self.subtitle_dir] if self.subtitle_dir else beside)]
-        return _existing(places) or places[0]
+        """Look for a subtitle file. If there is none, return the first place looked in."""
+        if self.subtitle_dir:
+            return self.subtitle_dir / name
+        candidates = [root / folder / name for root in self._roots() for folder in ("", "subtitles", "subtitle")]
+        return _first_existing(candidates) or candidates[0]
 
     def companion(self, name: str) -> dict[str, Any]:
-        """A JSON file that comes with the questions or the videos; empty if it is absent."""
+        """Read a JSON file that comes with the questions or the videos. Return an empty dict if it is absent."""
         if name not in self._companions:
-            path = _existing([root / name for root in self._roots()])
+            path = _first_existing([root / name for root in self._roots()])
             self._companions[name] = read_mapping(path) if path else {}
         return self._companions[name]
 
     def _roots(self) -> list[Path]:
+        """Return the folders in which a benchmark's other files may lie."""
         return [self.path.parent, self.videos, self.videos.parent, self.path.parent.parent]
 
 
-def _existing(paths: Sequence[Path]) -> Path | None:
-    return next(filter(os.path.isfile, paths), None)
+def _first_existing(paths: Sequence[_AnyPath]) -> _AnyPath | None:
+    return next((path for path in paths if os.path.isfile(path)), None)

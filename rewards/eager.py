@@ -3,9 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import repeat
 from numbers import Real
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -23,8 +22,16 @@ _BUILT_IN = ("gain", "summary", "stop", "format", "grounding")
 
 @dataclass(frozen=True, kw_only=True)
 class RewardConfig(Settings):
-    """The defaults keep two orders. A right answer earns at least 1, and a wrong one at most 0.15. One more turn costs
-    over 0.05, and can earn at most that. `docs/ablations.md` shows what a higher price on turns does."""
+    """The weights and the options of the reward. With the defaults, three things hold:
+
+    - A right answer beats a wrong one. Within four turns a right answer earns at least 0.97, which is 1 discounted
+      three times. A wrong one earns at most 0.15, the sum of the gain, summary and format weights.
+    - Stalling before a right answer does not pay. One more turn can earn at most 0.05, from gain and summary, and it
+      loses more than that, through `stop_beta` and the discount.
+    - Lowering the margin to raise it again does not pay, because only a rise above the best margin so far counts.
+
+    `docs/ablations.md` shows what a higher price on turns does.
+    """
 
     gain_weight: NonNegative = 0.04
     """Weight of confidence gain."""
@@ -60,12 +67,14 @@ class RewardConfig(Settings):
         for name in self.reward_funcs:
             if name in _BUILT_IN or self.reward_funcs.count(name) > 1:
                 raise InputError(f"reward_funcs: there is already a term called {name!r}; rename or remove one")
-        given = self.reward_weights
-        if given and (len(given) != len(self.reward_funcs) or not all(map(math.isfinite, given))):
-            raise InputError(f"reward_weights needs one finite number for each of reward_funcs, got {list(given)}")
+        weights = self.reward_weights
+        has_one_each = len(weights) == len(self.reward_funcs)
+        if weights and not (has_one_each and all(map(math.isfinite, weights))):
+            raise InputError(f"reward_weights needs one finite number for each of reward_funcs, got {list(weights)}")
 
     @property
     def needs_probes(self) -> bool:
+        """Whether any term may read the answers' log-probabilities, which cost an extra forward pass."""
         return bool(self.gain_weight or self.summary_weight or self.reward_funcs)
 
 
@@ -78,78 +87,121 @@ class Reward:
 
 
 def margin(logprobs: Sequence[float], question: Question, temperature: float = 1.0) -> float:
-    """log p(y*) - max log p(y) over the wrong options. With no options, the log-likelihood of the references."""
+    """Return the log-probability of the right option minus that of the likeliest wrong one.
+
+    An open-ended question has no wrong options, so its margin is the log-likelihood of its references.
+    """
     if not question.options:
         return float(np.logaddexp.reduce(logprobs)) / temperature
     right = [logprob for letter, logprob in zip(question.letters, logprobs) if letter in question.references]
     wrong = [logprob for letter, logprob in zip(question.letters, logprobs) if letter not in question.references]
-    return (max(right) - max(wrong)) / temperature if right and wrong else 0.0
+    if not right or not wrong:
+        return 0.0
+    return (max(right) - max(wrong)) / temperature
 
 
 def margins(trajectory: Trajectory, temperature: float = 1.0) -> list[float]:
-    """Each turn's margin; empty if the episode was not probed or its label is hidden."""
-    probed = [turn.completion.option_logprobs for turn in trajectory.turns]
-    if trajectory.question.answer is None or not all(probed):
+    """Return each turn's margin. The list is empty if the episode was not probed or its label is hidden."""
+    if trajectory.question.answer is None:
         return []
-    return [margin(logprobs, trajectory.question, temperature) for logprobs in probed if logprobs]
+    values = []
+    for turn in trajectory.turns:
+        logprobs = turn.completion.option_logprobs
+        if not logprobs:
+            return []
+        values.append(margin(logprobs, trajectory.question, temperature))
+    return values
 
 
 def confidence_gain(trajectory: Trajectory, config: RewardConfig) -> list[float]:
-    """For each turn, how far the frames that it asked for raised the margin."""
-    values = margins(trajectory, config.margin_temperature)
+    """For each turn, return how far the frames that it asked for raised the margin."""
+    turn_margins = margins(trajectory, config.margin_temperature)
     gains = [0.0] * len(trajectory.turns)
-    for t, turn in enumerate(trajectory.turns[: max(len(values) - 1, 0)]):
-        if turn.valid:
+    # The frames that turn t asks for are seen in turn t + 1, so the last turn has no gain.
+    for t in range(len(turn_margins) - 1):
+        if trajectory.turns[t].valid:
             # Against the previous margin alone, a policy could earn by lowering it first.
-            gains[t] = max(values[t + 1] - (max(values[: t + 1]) if config.gain_over == "best" else values[t]), 0.0)
+            to_beat = max(turn_margins[: t + 1]) if config.gain_over == "best" else turn_margins[t]
+            gains[t] = max(turn_margins[t + 1] - to_beat, 0.0)
         if config.gain_cap is not None:
-            gains[t] = min(gains[t], config.gain_cap - sum(gains[:t]))
+            left_under_cap = config.gain_cap - sum(gains[:t])
+            gains[t] = min(gains[t], left_under_cap)
     return gains
 
 
 def summary_adequacy(trajectory: Trajectory) -> float:
-    """1 if the last summary alone makes the right answer the likeliest, which free text surely is above one half."""
-    question, logprobs = trajectory.question, trajectory.summary_logprobs
+    """Return 1 if the last summary alone makes the right answer the likeliest, and otherwise 0."""
+    question = trajectory.question
+    logprobs = trajectory.summary_logprobs
     if not logprobs or question.answer is None:
         return 0.0
-    return float(margin(logprobs, question) > (0 if question.options else math.log(0.5)))
+    # An open-ended answer is sure to be the likeliest one if its probability is above one half.
+    threshold = 0.0 if question.options else math.log(0.5)
+    return 1.0 if margin(logprobs, question) > threshold else 0.0
 
 
 def early_stop(trajectory: Trajectory, config: RewardConfig, max_turns: int) -> float:
-    """1 for a right answer, plus a bonus for each turn saved. Paying for speed alone would teach guessing."""
-    saved = (config.stop_turn or max_turns) - len(trajectory.turns)
-    return trajectory.correct * (1 + config.stop_beta * saved if saved >= 0 else config.late_reward)
+    """Return 1 for a right answer, plus a bonus for each turn saved."""
+    # Paying for speed alone would teach the policy to guess.
+    if not trajectory.correct:
+        return 0.0
+    stop_turn = config.stop_turn or max_turns
+    turns_saved = stop_turn - len(trajectory.turns)
+    if turns_saved < 0:
+        return config.late_reward
+    return 1 + config.stop_beta * turns_saved
 
 
 def valid_format(trajectory: Trajectory) -> float:
-    """Paid once an episode: paid per turn, it would reward stalling."""
-    return float(all(turn.valid for turn in trajectory.turns))
+    """Return 1 if every reply was valid. It is paid once an episode, because paying each turn would reward stalling."""
+    return 1.0 if all(turn.valid for turn in trajectory.turns) else 0.0
 
 
 def grounding(trajectory: Trajectory) -> float:
-    """IoU, and not NExT-GQA's IoP, which a single instant satisfies."""
-    return trajectory.correct * trajectory.question.overlap(trajectory.interval)[0]
+    """Return the IoU of a right answer's cited interval with the evidence."""
+    if not trajectory.correct:
+        return 0.0
+    # NExT-GQA's IoP is not used, because citing a single instant would earn all of it.
+    iou, _iop = trajectory.question.overlap(trajectory.interval)
+    return iou
 
 
 def own_term(trajectory: Trajectory, name: str) -> float:
-    value = look_up(REWARDS, "reward_funcs", name)(trajectory)
+    """Call the user's reward function of that name, and check its value."""
+    reward_function = look_up(REWARDS, "reward_funcs", name)
+    value = reward_function(trajectory)
     if not (isinstance(value, Real | np.bool_) and math.isfinite(value)):
         raise InputError(f"reward {name} gave {value!r} on question {trajectory.question.id}; return a finite number")
     return float(value)
 
 
+class _Term(NamedTuple):
+    weight: float
+    values: list[float]
+    """The term's value in each turn."""
+
+
 def eager_reward(trajectory: Trajectory, config: RewardConfig, max_turns: int) -> Reward:
-    at_end = {
-        "summary": (config.summary_weight, summary_adequacy(trajectory)),
-        "stop": (config.stop_weight, early_stop(trajectory, config, max_turns)),
-        "format": (config.format_weight, valid_format(trajectory)),
+    """Weight each term, discount it by the turn in which it is paid, and add them up."""
+
+    def in_last_turn(value: float) -> list[float]:
+        earlier_turns = [0.0] * (len(trajectory.turns) - 1)
+        return [*earlier_turns, value]
+
+    terms = {
+        "gain": _Term(config.gain_weight, confidence_gain(trajectory, config)),
+        "summary": _Term(config.summary_weight, in_last_turn(summary_adequacy(trajectory))),
+        "stop": _Term(config.stop_weight, in_last_turn(early_stop(trajectory, config, max_turns))),
+        "format": _Term(config.format_weight, in_last_turn(valid_format(trajectory))),
     }
     if config.grounding_weight:
-        at_end["grounding"] = config.grounding_weight, grounding(trajectory)
-    for name, weight in zip(config.reward_funcs, config.reward_weights or repeat(1.0)):
-        at_end[name] = weight, own_term(trajectory, name)
-    before_end = [0.0] * (len(trajectory.turns) - 1)
-    weighted = {"gain": (config.gain_weight, confidence_gain(trajectory, config))}
-    weighted |= {name: (weight, [*before_end, value]) for name, (weight, value) in at_end.items()}
-    total = sum(w * config.gamma**t * value for w, values in weighted.values() for t, value in enumerate(values))
-    return Reward(total, {name: sum(values) for name, (_, values) in weighted.items()})
+        terms["grounding"] = _Term(config.grounding_weight, in_last_turn(grounding(trajectory)))
+    own_weights = config.reward_weights or [1.0] * len(config.reward_funcs)
+    for name, weight in zip(config.reward_funcs, own_weights):
+        terms[name] = _Term(weight, in_last_turn(own_term(trajectory, name)))
+
+    discounted = []
+    for term in terms.values():
+        for turn, value in enumerate(term.values):
+            discounted.append(term.weight * config.gamma**turn * value)
+    return Reward(total=sum(discounted), terms={name: sum(term.values) for name, term in terms.items()})

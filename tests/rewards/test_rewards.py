@@ -1,4 +1,5 @@
 import math
+from dataclasses import fields
 
 import pytest
 import torch
@@ -6,14 +7,11 @@ from foveate.env import Question
 from foveate.policy import Completion, Trajectory, Turn
 from foveate.rewards import RewardConfig, eager_reward, margin
 from foveate.rl.objective import clipped_loss, group_advantages, kl_estimate
+from foveate.scripts.arguments import parse, read_config
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 QUESTION = Question(id="q", video_path="v", question="?", options=("x", "y", "z"), answer="B")
-PAPER = RewardConfig(
-    gain_weight=1, summary_weight=1, stop_weight=0.5, format_weight=0.05, gain_cap=None, gain_over="previous",
-    stop_beta=0, stop_turn=2, late_reward=0,
-)  # fmt: skip
 
 
 def episode(margins, answer="B", summary_margin=None, invalid=()):
@@ -46,9 +44,19 @@ def test_default_reward_by_hand():
     assert reward.total == pytest.approx(0.04 * (0.6 + 0.99 * 0.4) + 0.99**2 * (0.01 + 1.05 + 0.1))
 
 
-def test_paper_reward_by_hand():
-    assert eager_reward(episode([0, 3], summary_margin=-1), PAPER, 4).total == pytest.approx(3 + 0.99 * 0.55)
-    late = eager_reward(episode([1, -2, 2], summary_margin=1), PAPER, 4)
+@pytest.fixture
+def paper():
+    """The reward of the shipped recipe, read as `foveate grpo` reads it."""
+    recipe = read_config("configs/grpo/revise_paper.yaml")
+    reward_keys = {field.name for field in fields(RewardConfig)}
+    settings = {key: value for key, value in recipe.items() if key in reward_keys}
+    [config] = parse("grpo", [RewardConfig], [], given={"the recipe": settings})
+    return config
+
+
+def test_paper_reward_by_hand(paper):
+    assert eager_reward(episode([0, 3], summary_margin=-1), paper, 4).total == pytest.approx(3 + 0.99 * 0.55)
+    late = eager_reward(episode([1, -2, 2], summary_margin=1), paper, 4)
     assert late.terms == {"gain": 4, "summary": 1, "stop": 0, "format": 1}
     assert late.total == pytest.approx(0.99 * 4 + 0.99**2 * 1.05)
 
@@ -64,7 +72,12 @@ courses = st.lists(st.floats(-30, 30), min_size=1, max_size=4)
 @settings(derandomize=True, database=None)
 @given(courses, courses, st.sets(st.integers(0, 2)))
 def test_a_right_answer_beats_any_wrong_one(right, wrong, invalid):
-    assert total(right, invalid=invalid) > total(wrong, answer="A", summary_margin=9)
+    assert total(right, invalid=invalid) >= 0.97
+    assert total(wrong, answer="A", summary_margin=9) <= 0.15
+
+
+def test_the_least_that_a_right_answer_earns_is_below_one():
+    assert total([0, 0, 0, 0], invalid=[0]) == pytest.approx(0.99**3)
 
 
 @settings(derandomize=True, database=None)

@@ -3,28 +3,35 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from ..env import Question, VideoEnv, VideoError
+from ..env import Observation, Question, VideoEnv, VideoError
 from ..policy import Policy
 from ..process import rank_and_ranks
 from ..storage.records import Record
 
 
 def hardware(policy: Policy) -> Record | None:
-    """Where a local model ran."""
-    if (lm := getattr(policy, "lm", None)) is None:
+    """Describe where a local model ran. Return None for a model on a server."""
+    lm = getattr(policy, "lm", None)
+    if lm is None:
         return None
     import torch
 
     device = torch.cuda.get_device_name(lm.device) if lm.device.type == "cuda" else "cpu"
-    return {"device": device, "dtype": str(lm.dtype), "ranks": rank_and_ranks()[1]}
+    _rank, ranks = rank_and_ranks()
+    return {"device": device, "dtype": str(lm.dtype), "ranks": ranks}
 
 
 def first_prompt(policy: Policy, questions: Sequence[Question]) -> Record | None:
-    """The instructions and the opening message of the first question whose video can be read."""
+    """Return the instructions and the opening message of the first question whose video can be read."""
     for question in questions:
         with suppress(VideoError):
-            env = VideoEnv([question], policy.env_config, policy.cost, lambda prompts: ["[report]"] * len(prompts))
+            env = VideoEnv([question], policy.env_config, policy.cost, _placeholder_reports)
             observation, _ = env.reset()
             message = "".join(part if isinstance(part, str) else "[frame]" for part in observation.parts)
             return {"question_id": question.id, "system": observation.instructions, "user": message}
     return None
+
+
+def _placeholder_reports(prompts: Sequence[Observation]) -> list[str]:
+    """Stand in for the observer, so that recording the prompt calls no model."""
+    return ["[report]"] * len(prompts)

@@ -3,30 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..policy import Trajectory
+from ..policy import Trajectory, Turn
 from ..rewards import margins
 from ..storage.records import FORMAT_VERSION
 from ..tasks import question_record
 
 
 def trajectory_record(trajectory: Trajectory) -> dict[str, Any]:
-    """One line of `trajectories.jsonl`."""
+    """Return the episode as one line of `trajectories.jsonl`."""
     turn_margins = margins(trajectory) or [None] * len(trajectory.turns)
-    turns = [
-        {
-            "frame_times_s": turn.frame_times_s,
-            "frame_regions": list(turn.frame_regions) if any(turn.frame_regions) else None,
-            "observer_replies": list(turn.observer_replies),
-            "reply": turn.completion.text,
-            "outcome": turn.outcome,
-            "valid": turn.valid,
-            "memory": turn.memory,
-            "margin": margin,
-            "prompt_tokens": turn.completion.prompt_tokens,
-            "reply_tokens": turn.completion.reply_tokens,
-        }
-        for turn, margin in zip(trajectory.turns, turn_margins)
-    ]
+    turns = [_turn_record(turn, margin) for turn, margin in zip(trajectory.turns, turn_margins)]
     return {
         "format_version": FORMAT_VERSION,
         "question": question_record(trajectory.question),
@@ -43,18 +29,36 @@ def trajectory_record(trajectory: Trajectory) -> dict[str, Any]:
     }
 
 
-def summarize(records: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    """Every question counts towards accuracy, also one that failed with an error."""
-    turns = [turn for record in records for turn in record["turns"]]
-    labelled = [record for record in records if record["question"]["answer"] is not None]
-    looks = [looked for record in records if (looked := record.get("looked_inside")) is not None]
+def _turn_record(turn: Turn, margin: float | None) -> dict[str, Any]:
     return {
-        "accuracy": sum(record["correct"] for record in labelled) / len(labelled) if labelled else None,
+        "frame_times_s": turn.frame_times_s,
+        "frame_regions": list(turn.frame_regions) if any(turn.frame_regions) else None,
+        "observer_replies": list(turn.observer_replies),
+        "reply": turn.completion.text,
+        "outcome": turn.outcome,
+        "valid": turn.valid,
+        "memory": turn.memory,
+        "margin": margin,
+        "prompt_tokens": turn.completion.prompt_tokens,
+        "reply_tokens": turn.completion.reply_tokens,
+    }
+
+
+def summarize(records: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Return the means over episodes. A question that failed with an error counts towards accuracy too."""
+    turns = [turn for record in records for turn in record["turns"]]
+    invalid_turns = [turn for turn in turns if not turn["valid"]]
+    labelled = [record for record in records if record["question"]["answer"] is not None]
+    right = [record for record in labelled if record["correct"]]
+    with_evidence = [record for record in records if record.get("looked_inside") is not None]
+    saw_evidence = [record for record in with_evidence if record["looked_inside"]]
+    return {
+        "accuracy": len(right) / len(labelled) if labelled else None,
         "questions": len(records),
         "errors": sum(record["error"] is not None for record in records),
         "frames": sum(record["frames"] for record in records) / len(records),
         "turns": len(turns) / len(records),
-        "looked_inside": sum(looks) / len(looks) if looks else None,
-        "invalid_rate": sum(not turn["valid"] for turn in turns) / max(len(turns), 1),
+        "looked_inside": len(saw_evidence) / len(with_evidence) if with_evidence else None,
+        "invalid_rate": len(invalid_turns) / len(turns) if turns else 0.0,
         "tokens": sum(sum(record["tokens"].values()) for record in records) / len(records),
     }

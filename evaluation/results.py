@@ -1,4 +1,4 @@
-"""From episodes to scores."""
+"""Turn evaluated episodes into scores."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -14,17 +14,20 @@ from .significance import wilson_interval
 
 
 def scored_record(trajectory: Trajectory, max_turns: int) -> Record:
-    """An evaluated episode, with the reward that training would give it, which is none for a free-form answer."""
+    """Return an evaluated episode's record, with the reward that training would give it."""
     record = trajectory_record(trajectory) | {"free_form": trajectory.free_form}
     if margins(trajectory) and trajectory.error is None:
-        strict = replace(trajectory, answer=None, judged=None) if trajectory.free_form else trajectory
-        reward = eager_reward(strict, RewardConfig(), max_turns)
-        record |= {"reward": reward.total, "reward_terms": reward.terms}
+        if trajectory.free_form:
+            # Training does not accept an answer that had to be read from free text.
+            trajectory = replace(trajectory, answer=None, judged=None)
+        reward = eager_reward(trajectory, RewardConfig(), max_turns)
+        record["reward"] = reward.total
+        record["reward_terms"] = reward.terms
     return record
 
 
 def status(record: Record) -> str:
-    """right, wrong, unanswered, error, or unlabelled where the answer is hidden."""
+    """Return "right", "wrong", "unanswered", "error", or "unlabelled" where the answer is hidden."""
     if record["error"] is not None:
         return "error"
     if record["answer"] is None:
@@ -39,15 +42,16 @@ def answers_of(records: Sequence[Record]) -> dict[str, str | None]:
 
 
 def scores(questions: Sequence[Question], records: Sequence[Record], *, cite: bool) -> Record:
-    """The figures of `results.json`. A question that failed with an error is in every denominator."""
+    """Return the figures of `results.json`. A question that failed with an error is in every denominator."""
     spans = {record["question"]["id"]: record["interval"] for record in records} if cite else None
     accepted = [record["question"]["id"] for record in records if record["judged"]]
     official = official_scores(questions, answers_of(records), spans, accepted)
-    right, scored = official["correct"], official["scored"]
+    right = official["correct"]
+    scored = official["scored"]
     for groups in official["breakdown"].values():
         for tally in groups.values():
-            known = tally["accuracy"] is not None
-            tally["interval"] = wilson_interval(tally["correct"], tally["questions"]) if known else None
+            is_labelled = tally["accuracy"] is not None
+            tally["interval"] = wilson_interval(tally["correct"], tally["questions"]) if is_labelled else None
     counts = Counter(map(status, records))
     return summarize(records) | {
         "accuracy": right / scored if scored else None,

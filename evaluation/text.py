@@ -7,32 +7,39 @@ from string import ascii_uppercase
 
 from ..storage.records import Record
 
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_COSTS = {"frames": ".1f", "turns": ".2f", "tokens": ".0f", "seconds": ".3f"}
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_COST_FORMATS = {"frames": ".1f", "turns": ".2f", "tokens": ".0f", "seconds": ".3f"}
+"""The costs of an episode that are printed, each with its number format."""
 
 
 def transcript(record: Record) -> str:
-    """An episode turn by turn. A model's text must not steer the terminal."""
+    """Describe an episode turn by turn."""
     lines = []
     for number, turn in enumerate(record["turns"], 1):
         times = ", ".join(f"{time_s:g} s" for time_s in turn["frame_times_s"]) or "none"
         reports = "".join(f"Observer: {reply}\n" for reply in turn["observer_replies"])
         lines.append(f"Turn {number}, frames: {times}\n{reports}{turn['reply']}\n")
-    if answer := record["answer"]:
-        option = dict(zip(ascii_uppercase, record["question"]["options"])).get(answer)
-        lines.append(f"Answer: {answer}" + (f". {option}" if option else ""))
+    answer = record["answer"]
+    if answer:
+        options = dict(zip(ascii_uppercase, record["question"]["options"]))
+        option = options.get(answer)
+        lines.append(f"Answer: {answer}. {option}" if option else f"Answer: {answer}")
     if record["interval"]:
-        lines.append("Interval: {:g} to {:g} s".format(*record["interval"]))
-    return _CONTROLS.sub("\ufffd", "\n".join(lines))
+        start_s, end_s = record["interval"]
+        lines.append(f"Interval: {start_s:g} to {end_s:g} s")
+    # Control characters are replaced so that a model's text cannot steer the terminal.
+    return _CONTROL_CHARACTERS.sub("\ufffd", "\n".join(lines))
 
 
 def synopsis(results: Record, folder: str | Path) -> str:
+    """Sum up an evaluation's `results.json` in a few labelled lines."""
     official = results["official"]
     counts = [f"{results[name]} {name}" for name in ("right", "wrong", "unanswered", "unlabelled") if results[name]]
+    counts.append(f"{results['errors']} errors")
     lines = {
         "accuracy": "unknown: the answers are hidden" if results["accuracy"] is None else _accuracy(results),
-        "questions": f"{results['questions']}: {', '.join([*counts, str(results['errors'])])} errors",
-        "each": ", ".join(f"{results[name]:{form}} {name}" for name, form in _COSTS.items()),
+        "questions": f"{results['questions']}: {', '.join(counts)}",
+        "each": ", ".join(f"{results[name]:{form}} {name}" for name, form in _COST_FORMATS.items()),
         "invalid": f"{results['invalid_rate']:.1%} of replies; {results['free_form']} answers were read from free text",
     }
     if official["metric"] != "accuracy" and official["score"] is not None:
@@ -41,7 +48,8 @@ def synopsis(results: Record, folder: str | Path) -> str:
         lines["judge"] = f"accepted {results['accepted_by_judge']} answers that match no reference"
     if results["looked_inside"] is not None:
         lines["evidence"] = f"{results['looked_inside']:.1%} of the episodes that have some saw a frame of it"
-    if grounding := official.get("grounding"):
+    grounding = official.get("grounding")
+    if grounding:
         lines["grounding"] = ", ".join(f"{name} {grounding[name]:.1%}" for name in ("Acc@GQA", "mIoP", "mIoU"))
     if "note" in official:
         lines["note"] = official["note"]
@@ -56,30 +64,43 @@ def synopsis(results: Record, folder: str | Path) -> str:
 
 
 def comparison_table(rows: Sequence[Record]) -> str:
-    table = [["run", "accuracy (95% CI)", "errors", *_COSTS, "change", "wins", "losses", "p"]]
+    """Lay out the rows that `compare` returns."""
+    baseline = rows[0]
+    table = [["run", "accuracy (95% CI)", "errors", *_COST_FORMATS, "change", "wins", "losses", "p"]]
     for row in rows:
-        change = f"{100 * (row['accuracy'] - rows[0]['accuracy']):+.1f}"
-        test = [""] * 4 if row is rows[0] else [change, str(row["wins"]), str(row["losses"]), f"{row['p']:.2g}"]
-        costs = [format(row[name], form) for name, form in _COSTS.items()]
-        table.append([row["run"], _accuracy(row), str(row["errors"]), *costs, *test])
+        costs = [format(row[name], form) for name, form in _COST_FORMATS.items()]
+        if row is baseline:
+            against_baseline = ["", "", "", ""]
+        else:
+            change_points = 100 * (row["accuracy"] - baseline["accuracy"])
+            against_baseline = [f"{change_points:+.1f}", str(row["wins"]), str(row["losses"]), f"{row['p']:.2g}"]
+        table.append([row["run"], _accuracy(row), str(row["errors"]), *costs, *against_baseline])
+
     lines = [
         markdown_table(table),
         "",
-        f"{rows[0]['questions']} questions. p: McNemar's exact test against the first run.",
+        f"{baseline['questions']} questions. p: McNemar's exact test against the first run.",
     ]
-    lines += [
-        f"Left out: {r['unshared']} questions of {r['run']} that another run lacks." for r in rows if r["unshared"]
-    ]
+    for row in rows:
+        if row["unshared"]:
+            lines.append(f"Left out: {row['unshared']} questions of {row['run']} that another run lacks.")
     return "\n".join(lines)
 
 
 def markdown_table(rows: Sequence[Sequence[str]]) -> str:
-    """It also reads well in a terminal. The first row is the header."""
-    table = [[cell.replace("|", "\\|") for cell in row] for row in rows]
-    widths = [max(3, *map(len, column)) for column in zip(*table)]
-    table.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
-    lines = [" | ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in table]
-    return "\n".join(f"| {line} |" for line in lines)
+    """Make a Markdown table that also reads well in a terminal.
+
+    The first row is the header. The first column is aligned left, and the others right.
+    """
+    header, *body = [[cell.replace("|", "\\|") for cell in row] for row in rows]
+    first_width, *other_widths = [max(3, *map(len, column)) for column in zip(header, *body)]
+    rule = ["-" * first_width] + ["-" * (width - 1) + ":" for width in other_widths]
+    lines = []
+    for first_cell, *other_cells in [header, rule, *body]:
+        cells = [first_cell.ljust(first_width)]
+        cells += [cell.rjust(width) for cell, width in zip(other_cells, other_widths)]
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)
 
 
 def _accuracy(figures: Record) -> str:

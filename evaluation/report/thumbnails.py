@@ -2,7 +2,6 @@
 
 import base64
 import io
-import itertools
 import os
 import time
 from collections.abc import Sequence
@@ -18,8 +17,9 @@ from ...video.frame import read_frames
 from ...video.reader import VideoDecoder
 
 MAX_THUMBNAILS = 2000
-_PER_TURN = 12
-_BOX = (192, 144)
+_MAX_PER_TURN = 12
+_MAX_SIZE = (192, 144)
+_MAX_THREADS = 16
 
 Thumbnail = tuple[int, str]
 """A frame's index in its turn, and a JPEG in base64."""
@@ -28,21 +28,41 @@ Thumbnail = tuple[int, str]
 def thumbnails(
     records: Sequence[Record], decoder: VideoDecoder, seconds: float, limit: int
 ) -> list[list[list[Thumbnail]] | None]:
-    """For each record, each turn's thumbnails; None for those that came too late in `records`, or lack their video."""
-    totals = itertools.accumulate(sum(len(_spread(turn)) for turn in record["turns"]) for record in records)
-    wanted = [record for record, _ in zip(records, itertools.takewhile(lambda total: total <= limit, totals))]
-    threads = min(os.cpu_count() or 1, 16)
-    read = partial(_read, decoder=decoder, deadline=time.monotonic() + seconds, threads=1 if wanted[1:] else threads)
+    """For each record, return the thumbnails of each of its turns.
+
+    A record gets None if its video cannot be read, or if those before it used up the `limit` or the `seconds`.
+    """
+    wanted = _within_limit(records, limit)
+    threads = min(os.cpu_count() or 1, _MAX_THREADS)
+    # Several videos are read on one thread each. A single video gets all the threads.
+    threads_per_video = 1 if len(wanted) > 1 else threads
+    read = partial(_read_episode, decoder=decoder, deadline=time.monotonic() + seconds, threads=threads_per_video)
     with ThreadPoolExecutor(threads) as pool:
-        return [*pool.map(read, wanted), *[None] * (len(records) - len(wanted))]
+        found = list(pool.map(read, wanted))
+    left_out = [None] * (len(records) - len(wanted))
+    return [*found, *left_out]
 
 
-def _spread(turn: Record) -> list[int]:
-    count = len(turn["frame_times_s"])
-    return np.linspace(0, count - 1, min(count, _PER_TURN)).round().astype(int).tolist()
+def _within_limit(records: Sequence[Record], limit: int) -> list[Record]:
+    """Return the first records, as many as have at most `limit` thumbnails together."""
+    kept = []
+    total = 0
+    for record in records:
+        total += sum(len(_chosen_indices(turn)) for turn in record["turns"])
+        if total > limit:
+            break
+        kept.append(record)
+    return kept
 
 
-def _read(record: Record, decoder: VideoDecoder, deadline: float, threads: int) -> list[list[Thumbnail]] | None:
+def _chosen_indices(turn: Record) -> list[int]:
+    """Choose which of a turn's frames get a thumbnail, spread evenly from the first to the last."""
+    frames = len(turn["frame_times_s"])
+    positions = np.linspace(0, frames - 1, min(frames, _MAX_PER_TURN))
+    return positions.round().astype(int).tolist()
+
+
+def _read_episode(record: Record, decoder: VideoDecoder, deadline: float, threads: int) -> list[list[Thumbnail]] | None:
     if not record["frames"] or time.monotonic() >= deadline:
         return None
     try:
@@ -53,13 +73,20 @@ def _read(record: Record, decoder: VideoDecoder, deadline: float, threads: int) 
 
 
 def _read_turn(video: Video, turn: Record) -> list[Thumbnail]:
-    indices, regions = _spread(turn), turn["frame_regions"]
-    frames = [Frame(video, turn["frame_times_s"][index], regions and regions[index]) for index in indices]
-    return list(zip(indices, map(_jpeg, read_frames(frames)))) if frames else []
+    indices = _chosen_indices(turn)
+    regions = turn["frame_regions"]
+    frames = []
+    for index in indices:
+        region = regions[index] if regions else None
+        frames.append(Frame(video, turn["frame_times_s"][index], region))
+    if not frames:
+        return []
+    return [(index, _jpeg(pixels)) for index, pixels in zip(indices, read_frames(frames))]
 
 
 def _jpeg(pixels: np.ndarray) -> str:
-    image, buffer = Image.fromarray(pixels), io.BytesIO()
-    image.thumbnail(_BOX)
+    image = Image.fromarray(pixels)
+    image.thumbnail(_MAX_SIZE)
+    buffer = io.BytesIO()
     image.save(buffer, "JPEG", quality=65, optimize=True)
     return base64.b64encode(buffer.getvalue()).decode()

@@ -1,0 +1,118 @@
+"""Gather a run's data and write it into `report.html`. The scripts in `page/` draw it in the browser."""
+
+import base64
+import hashlib
+import json
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from string import Template
+
+from ...errors import InputError
+from ...storage.folder import saved_identity
+from ...storage.records import Record, read_record, read_records, write_atomically
+from ..results import status
+from ..significance import wilson_interval
+from .thumbnails import MAX_THUMBNAILS, thumbnails
+
+_PAGE = Path(__file__).parent / "page"
+_SCRIPTS = ("charts.js", "episodes.js", "page.js")
+_MAX_EPISODES = 10_000
+_MAX_BARS = 12
+
+
+def write_report(folder: str | Path, thumbnail_seconds: float = 10, max_thumbnails: int = MAX_THUMBNAILS) -> Path:
+    """Build the page from `results.json`, `metrics.jsonl` and `trajectories.jsonl`, whichever the folder has."""
+    folder = Path(folder)
+    results_file = folder / "results.json"
+    results = read_record(results_file) if results_file.exists() else {}
+    records = read_records(folder / "trajectories.jsonl")
+    metrics = read_records(folder / "metrics.jsonl")
+    holds_a_run = bool(records) or (folder / "metrics.jsonl").exists()
+    records_are_ours = all("correct" in record for record in records)
+    if not (holds_a_run and records_are_ours):
+        raise InputError(f"{folder} has no trajectories.jsonl or metrics.jsonl of ours; give the output_dir of a run")
+
+    config = saved_identity(folder) or {}
+    episodes = _listed_episodes(records)
+    by_priority = _statuses_in_turn(episodes)
+    pictures = thumbnails(by_priority, config.get("decoder", "pyav"), thumbnail_seconds, max_thumbnails)
+    for episode, episode_pictures in zip(by_priority, pictures):
+        episode["thumbnails"] = episode_pictures
+    data = {
+        "name": folder.resolve().name,
+        "config": config,
+        "results": results if "official" in results else None,
+        "metrics": metrics,
+        "by_frames": _accuracy_by_frames(records),
+        "recorded": len(records),
+        "episodes": episodes,
+    }
+    write_atomically(folder / "report.html", _html(data))
+    return folder / "report.html"
+
+
+def _listed_episodes(records: Sequence[Record]) -> list[Record]:
+    """Choose the episodes that the page lists: the latest training step first, evenly thinned if there are too many."""
+    latest_first = sorted(records, key=lambda record: record.get("step", 0), reverse=True)
+    stride = len(records) // (_MAX_EPISODES + 1) + 1
+    return [record | {"status": status(record)} for record in latest_first[::stride]]
+
+
+def _statuses_in_turn(episodes: Sequence[Record]) -> list[Record]:
+    """Order the episodes as the first of each status, then the second of each, and so on.
+
+    Episodes get thumbnails in this order, so that the top of the list has them under every filter.
+    """
+    seen: Counter[str] = Counter()
+    ranked = []
+    for episode in episodes:
+        seen[episode["status"]] += 1
+        ranked.append((seen[episode["status"]], episode))
+    ranked.sort(key=lambda rank_and_episode: rank_and_episode[0])
+    return [episode for _, episode in ranked]
+
+
+def _accuracy_by_frames(records: Sequence[Record]) -> list[Record]:
+    """Group the finished episodes by the number of frames that they saw, and return a bar of the chart for each."""
+    scored = [record for record in records if record["error"] is None and record["question"]["answer"] is not None]
+    frame_counts = {record["frames"] for record in scored}
+    bin_width = 1
+    if len(frame_counts) > _MAX_BARS:
+        bin_width = math.ceil((max(frame_counts) + 1) / _MAX_BARS)
+    bins: dict[int, list[Record]] = defaultdict(list)
+    for record in scored:
+        lowest = record["frames"] // bin_width * bin_width
+        bins[lowest].append(record)
+
+    bars = []
+    for lowest in sorted(bins):
+        highest = lowest + bin_width - 1
+        questions = len(bins[lowest])
+        right = sum(record["correct"] for record in bins[lowest])
+        bars.append(
+            {
+                "frames": f"{lowest}\u2013{highest}" if highest > lowest else str(lowest),
+                "questions": questions,
+                "accuracy": right / questions,
+                "interval": wilson_interval(right, questions),
+            }
+        )
+    return bars
+
+
+def _html(data: Record) -> str:
+    # A browser's JSON has no NaN or infinity, so they become null.
+    finite_data = json.loads(json.dumps(data), parse_constant=lambda _: None)
+    # With every `<` escaped, no text in the data can close the element that holds it.
+    escaped_data = json.dumps(finite_data, separators=(",", ":")).replace("<", "\\u003c")
+    script = "".join(_page_file(name) for name in _SCRIPTS)
+    # The page's content security policy allows only the script with this hash, and no request.
+    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    template = Template(_page_file("page.html"))
+    return template.substitute(style=_page_file("page.css"), script=script, script_hash=script_hash, data=escaped_data)
+
+
+def _page_file(name: str) -> str:
+    return (_PAGE / name).read_text(encoding="utf-8")

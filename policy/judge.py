@@ -13,6 +13,8 @@ _INSTRUCTIONS = (
     "question asks for, or hedges between several answers. Reply <answer>yes</answer> if it is right, and "
     "<answer>no</answer> if it is wrong."
 )
+_VERDICT = re.compile(r"\W*(?:(?:the )?(?:answer|verdict)(?: is|:)\W*)?(yes|no)\b(?!\W*(?:or|and)?\W*(?:yes|no)\b)")
+"""A reply that starts with yes or no, perhaps after "the answer is", and does not go on to hedge with "yes or no"."""
 
 
 def judge_prompt(question: Question, answer: str) -> Observation:
@@ -26,9 +28,9 @@ def judge_prompt(question: Question, answer: str) -> Observation:
 
 
 def read_verdict(reply: str) -> bool | None:
-    """None if the reply is neither yes nor no."""
-    said = (read_free_form(reply, ()) or "").lower()
-    verdict = re.match(
-        r"\W*(?:(?:the )?(?:answer|verdict)(?: is|:)\W*)?(yes|no)\b(?!\W*(?:or|and)?\W*(?:yes|no)\b)", said
-    )
-    return verdict and verdict[1] == "yes"
+    """Return whether the judge said yes, or None if its reply is neither yes nor no."""
+    said = read_free_form(reply, ()) or ""
+    verdict = _VERDICT.match(said.lower())
+    if verdict is None:
+        return None
+    return verdict[1] == "yes"

@@ -7,57 +7,84 @@ from typing import Any
 from .episode import Episode
 from .trajectory import Request, Result, Trajectory
 
-Complete = Callable[[list[Request]], Sequence[Result | Future[Result]]]
+Pending = Result | Future[Result]
+"""A request's result, or a promise of it."""
+Complete = Callable[[list[Request]], Sequence[Pending]]
+"""A model's function that answers requests, in order."""
 
 
 def run_in_rounds(complete: Complete, episodes: Iterable[Episode], batch_size: int) -> Iterator[Trajectory]:
-    """Hand over all new requests together, again and again. An episode goes on as soon as its own are answered, and
-    one that ends makes room for another."""
-    waiting = iter(episodes)
-    asking: dict[Episode, list[Request]] = {}
-    running: dict[Episode, list[Any]] = {}
+    """Play up to `batch_size` episodes at once, and yield each trajectory as it ends.
 
-    def resume(episode: Episode, results: Any) -> Iterator[Trajectory]:
+    Each round hands all new requests to `complete` together. An episode goes on as soon as its own requests are
+    answered, and one that ends makes room for another.
+    """
+    unstarted = iter(episodes)
+    unsent: dict[Episode, list[Request]] = {}
+    in_flight: dict[Episode, list[Pending]] = {}
+
+    def advance(episode: Episode, results: Any) -> Iterator[Trajectory]:
+        """Run an episode up to its next requests. If it ends instead, yield its trajectory."""
         try:
-            asking[episode] = episode.send(results)
+            unsent[episode] = episode.send(results)
         except StopIteration as end:
             yield end.value
 
     try:
         while True:
-            while len(asking) + len(running) < batch_size and (episode := next(waiting, None)):
-                yield from resume(episode, None)
-            if asking:
-                answers = iter(complete([request for requests in asking.values() for request in requests]))
-                running |= {episode: [next(answers) for _ in requests] for episode, requests in asking.items()}
-                asking.clear()
-            if not running:
+            while len(unsent) + len(in_flight) < batch_size:
+                episode = next(unstarted, None)
+                if episode is None:
+                    break
+                yield from advance(episode, None)
+            if unsent:
+                in_flight.update(_send_together(complete, unsent))
+                unsent.clear()
+            if not in_flight:
                 return
-            for episode in _answered(running):
-                yield from resume(episode, [r.result() if isinstance(r, Future) else r for r in running.pop(episode)])
+            for episode in _wait_for_answered(in_flight):
+                results = [_result(pending) for pending in in_flight.pop(episode)]
+                yield from advance(episode, results)
     finally:
-        for future in (future for results in running.values() for future in _unfinished(results)):
-            future.cancel()
+        for results in in_flight.values():
+            for future in _unfinished(results):
+                future.cancel()
 
 
 def routed(models: Mapping[str, Complete]) -> Complete:
-    """Send each request to the model that has its role."""
+    """Return a function that sends each request to the model that has its role."""
 
-    def complete(requests: list[Request]) -> list[Result | Future[Result]]:
-        results = {role: iter(model([r for r in requests if r.role == role])) for role, model in models.items()}
-        return [next(results[request.role]) for request in requests]
+    def complete(requests: list[Request]) -> list[Pending]:
+        results_by_role = {}
+        for role, model in models.items():
+            own_requests = [request for request in requests if request.role == role]
+            results_by_role[role] = iter(model(own_requests))
+        return [next(results_by_role[request.role]) for request in requests]
 
     return complete
 
 
-def _answered(running: dict[Episode, list[Any]]) -> list[Episode]:
-    """Wait until some episodes have all their results."""
+def _send_together(complete: Complete, unsent: dict[Episode, list[Request]]) -> dict[Episode, list[Pending]]:
+    """Send all the episodes' requests in one call, and share out the results."""
+    all_requests = [request for requests in unsent.values() for request in requests]
+    results = iter(complete(all_requests))
+    return {episode: [next(results) for _ in requests] for episode, requests in unsent.items()}
+
+
+def _wait_for_answered(in_flight: dict[Episode, list[Pending]]) -> list[Episode]:
+    """Wait until some episodes have all their results, and return those episodes."""
     while True:
-        unfinished = {episode: _unfinished(results) for episode, results in running.items()}
-        if ready := [episode for episode, futures in unfinished.items() if not futures]:
-            return ready
-        wait([future for futures in unfinished.values() for future in futures], return_when=FIRST_COMPLETED)
+        unfinished = {episode: _unfinished(results) for episode, results in in_flight.items()}
+        answered = [episode for episode, futures in unfinished.items() if not futures]
+        if answered:
+            return answered
+        all_futures = [future for futures in unfinished.values() for future in futures]
+        wait(all_futures, return_when=FIRST_COMPLETED)
 
 
-def _unfinished(results: list[Any]) -> list[Future[Result]]:
+def _unfinished(results: Sequence[Pending]) -> list[Future[Result]]:
     return [result for result in results if isinstance(result, Future) and not result.done()]
+
+
+def _result(pending: Pending) -> Result:
+    return pending.result() if isinstance(pending, Future) else pending

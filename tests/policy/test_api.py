@@ -5,10 +5,11 @@ import threading
 from dataclasses import replace
 
 import pytest
-from foveate.env import EnvConfig
+from foveate.env import EnvConfig, Observation
 from foveate.env.protocol import answer_reply, call_reply, select_reply
 from foveate.errors import InputError
 from foveate.policy import ModelConfig, SamplingConfig, load_policy, roll_out
+from foveate.policy.trajectory import Request
 from foveate.scripts.cli import main
 from servers import calls, fails, images_of, says, serving, text_of
 
@@ -169,11 +170,59 @@ def test_frames_beyond_an_image_cap_share_images(questions, refusal):
     ],
 )
 def test_a_reply_outside_the_protocol_is_read_if_it_is_clear(questions, reply, answer):
+    tagged = replace(UNIFORM, plain_prompt=False)
     with serving(reply) as server:
-        [trajectory] = played(server, questions[:1])
-        assert (trajectory.answer, trajectory.error) == (answer, None)
+        for env in (tagged, UNIFORM):
+            [trajectory] = played(server, questions[:1], env)
+            assert (trajectory.answer, trajectory.error) == (answer, None)
     with serving(says("Answer: B")) as server:
-        assert played(server, questions[:1], sampling=SamplingConfig(constrain=False))[0].answer is None
+        assert played(server, questions[:1], tagged, SamplingConfig(constrain=False))[0].answer is None
+
+
+def completed(server, **fields):
+    """What the client makes of the server's reply to one observation."""
+    policy = load_policy(ModelConfig(model="m", base_url=server.url), EnvConfig())
+    observation = Observation(**{"instructions": "", "parts": ("Which?",), "max_new_tokens": 8} | fields)
+    request = Request(
+        observation=observation, max_new_tokens=8, sampling=SamplingConfig(), step=0, question_id="q", episode=0, turn=0
+    )
+    [future] = policy.complete([request])
+    return future.result()
+
+
+def test_only_an_observation_with_instructions_sends_a_system_message(questions):
+    with serving(says("A")) as server:
+        completed(server, instructions="Be brief.")
+        completed(server, instructions="")
+        assert played(server, questions[:1])[0].correct
+    roles = [[message["role"] for message in body["messages"]] for body in server.bodies]
+    assert roles == [["system", "user"], ["user"], ["user"]]
+    assert server.bodies[0]["messages"][0]["content"] == "Be brief."
+
+
+def test_a_plain_reply_is_returned_as_written_and_gets_no_tools():
+    asked = {"grammar": 'start: "A" | "B"', "functions": ({"name": "focus"},)}
+    with serving(says(" B", reasoning_content="A or B?")) as server:
+        assert completed(server, **asked, plain=True).text == " B"
+        assert completed(server, **asked).text == "<think>A or B?</think><answer>B</answer>"
+    assert ["tools" in body for body in server.bodies] == [False, True]
+    with serving(calls("focus", {}), calls("focus", {}, content="B")) as server:
+        assert completed(server, **asked, plain=True).text == "B"
+
+
+@pytest.mark.parametrize("grammar", ['start: "A" | "B"', ""])
+def test_a_plain_reply_that_is_cut_short_gets_more_room_once(grammar):
+    cut = says("It is A, or", "length")
+    with serving(cut, says("B")) as passing, serving(cut) as lasting:
+        assert completed(passing, grammar=grammar, plain=True).text == "B"
+        assert "cut short" in str(completed(lasting, grammar=grammar, plain=True))
+    for server in (passing, lasting):
+        assert [body["max_tokens"] for body in server.bodies] == [8, 32]
+
+
+def test_a_report_that_is_cut_short_is_kept():
+    with serving(says("A dog runs, and", "length")) as server:
+        assert completed(server).text == "A dog runs, and"
 
 
 def test_concurrency_is_bounded_and_a_slow_request_holds_up_no_other(questions):

@@ -1,4 +1,8 @@
-"""The figures in docs/agents.md, against a mock server: `python tests/measure_agents.py throughput|memory FOLDER`."""
+"""Measure the agents' throughput and memory against a mock server. FOLDER takes the videos that are made for it.
+
+PYTHONPATH=tests/support python tests/benchmarks/measure_agents.py throughput FOLDER
+PYTHONPATH=tests/support python tests/benchmarks/measure_agents.py memory FOLDER [OBSERVER_MODEL]
+"""
 
 import random
 import resource
@@ -21,10 +25,12 @@ def throughput(folder):
     """256 questions at concurrency 32, with one request each and with two."""
     write_video(folder / "small.mp4", np.zeros((20, 90, 160, 3), np.uint8), fps=1)
     for turns in (1, 2):
-        rng, waits = random.Random(0), []
+        rng = random.Random(0)
+        waits = []
 
         def reply(body, rng=rng, waits=waits):
-            waits.append(wait := rng.uniform(0.1, 3))
+            wait = rng.uniform(0.1, 3)
+            waits.append(wait)
             time.sleep(wait)
             return says(answer_reply("A") if "must answer" in text_of(body) else select_reply([1], "P: O: H: U: R:"))
 
@@ -32,7 +38,8 @@ def throughput(folder):
             policy = load_policy(ModelConfig(model="m", base_url=server.url), EnvConfig(max_turns=turns))
             start = time.perf_counter()
             played = list(roll_out(policy, [question(folder / "small.mp4", number) for number in range(256)]))
-            seconds, ideal = time.perf_counter() - start, sum(waits) / 32
+            seconds = time.perf_counter() - start
+        ideal = sum(waits) / 32
         right = sum(each.correct for each in played)
         print(f"{len(waits)} requests, {right} right: {seconds:.1f} s, ideal {ideal:.1f} s, {seconds / ideal:.2f}x")
 
@@ -71,4 +78,6 @@ def peak_gb():
 
 
 if __name__ == "__main__":
-    {"throughput": throughput, "memory": memory}[sys.argv[1]](Path(sys.argv[2]), *sys.argv[3:])
+    name, folder, *options = sys.argv[1:]
+    measure = {"throughput": throughput, "memory": memory}[name]
+    measure(Path(folder), *options)

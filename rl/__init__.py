@@ -1,1 +1,1 @@
-"""GRPO: advantages, the loss and the trainer."""
+"""GRPO: its set-up, its batches, advantages and the loss."""

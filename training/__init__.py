@@ -1,1 +1,1 @@
-"""What SFT and GRPO have in common: weights, micro-batches, the optimizer and checkpoints."""
+"""What SFT and GRPO have in common: the loop, the weights, the optimizer, the log and checkpoints."""

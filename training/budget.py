@@ -32,9 +32,9 @@ def choose_budget(lm: PackedLM, config: TrainConfig, longest: int, free: int) ->
     if config.gradient_checkpointing is None:
         count = next((count for count, tokens in enumerate(fitting) if tokens >= wanted), layers)
     else:
-        count = layers * config.gradient_checkpointing
+        count = layers if config.gradient_checkpointing else 0
     tokens = config.micro_batch_tokens or max(1, min(fitting[count], _MOST_TOKENS))
-    # The tower runs again once the decoder's backward pass has freed its activations, so the two take turns.
+    # The tower runs again once the language model's backward pass has freed its activations, so the two take turns.
     return MicroBatchBudget(tokens, count, int((free - 4 * frame_bytes * max(tokens, longest)) // tower_bytes))
 
 
@@ -44,7 +44,8 @@ def available_bytes(lm: PackedLM, limit_gb: float | None) -> int:
 
 def _bytes_per_token(lm: PackedLM, checkpointed: int) -> float:
     """Activations kept for the backward pass, and the working space of the layer that is running."""
-    hidden, inner = lm.config.hidden_size, lm.config.intermediate_size
+    hidden = lm.config.hidden_size
+    inner = lm.config.intermediate_size
     layer = 5.5 * hidden + 2 * inner if lm.compiled else 14 * hidden + 4 * inner
     kept = len(lm.body.layers) - checkpointed
     return lm.dtype.itemsize * (kept * layer + checkpointed * hidden + 3 * layer)
@@ -52,6 +53,9 @@ def _bytes_per_token(lm: PackedLM, checkpointed: int) -> float:
 
 def _fixed_bytes(lm: PackedLM) -> int:
     """The head's chunks of logits and, if it is trained, its gradient in fp32 and twice in bf16; a tower's gradient."""
-    head, tower = lm.head, lm.tower.weights if lm.tower else []
-    gradients = sum(weight.nbytes for weight in tower if weight.requires_grad)
-    return 2**29 + 8 * head.in_features * head.out_features * head.weight.requires_grad + gradients
+    total = 2**29
+    if lm.head.weight.requires_grad:
+        total += 8 * lm.head.in_features * lm.head.out_features
+    if lm.tower:
+        total += sum(weight.nbytes for weight in lm.tower.weights if weight.requires_grad)
+    return total

@@ -1,6 +1,7 @@
 """What goes wrong in a long run: unreadable videos, no memory, a full disk, preemption."""
 
 import errno
+import math
 import signal
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,7 +21,8 @@ _FEWEST = 8
 def require_mostly_readable(paths: Sequence[str], env: EnvConfig) -> None:
     """Open a sample of the videos. A few failures will be skipped; many mean that a setting is wrong."""
     distinct = list(dict.fromkeys(paths))
-    sample, errors = distinct[:: -(-len(distinct) // _SAMPLE)], []
+    sample = distinct[:: math.ceil(len(distinct) / _SAMPLE)]
+    errors = []
     for path in sample:
         try:
             open_video(path, env.decoder)
@@ -79,7 +81,7 @@ def disk_advice(folder: object) -> Iterator[None]:
 @contextmanager
 def catching_sigterm(received: threading.Event) -> Iterator[None]:
     """SIGTERM only sets `received`, so that the step can end and be saved."""
-    if threading.current_thread() is not threading.main_thread():  # No other may handle signals.
+    if threading.current_thread() is not threading.main_thread():  # No other thread may handle signals.
         yield
         return
     previous = signal.signal(signal.SIGTERM, lambda *_: received.set())

@@ -19,7 +19,7 @@ STATE_KEYS = ("master", "exp_avg", "exp_avg_sq")
 
 
 class MasterWeights(ABC):
-    """The masters of the `weights` that `optimizer` trains, with Adam's state. Every rank calls every method."""
+    """The master copies of the `weights` that `optimizer` trains, with Adam's state. Every rank calls every method."""
 
     lockstep = False
     """Whether a pass communicates, so that all ranks must make the same ones."""
@@ -27,7 +27,8 @@ class MasterWeights(ABC):
     """Memory that the backward pass takes besides its activations."""
 
     def __init__(self, weights: dict[str, torch.nn.Parameter], optimizer: torch.optim.Optimizer) -> None:
-        self.weights, self.optimizer = weights, optimizer
+        self.weights = weights
+        self.optimizer = optimizer
         self.updates = 0
         """Steps that were not skipped."""
 
@@ -40,12 +41,16 @@ class MasterWeights(ABC):
     def idle(self) -> None:  # noqa: B027
         """Stand in for a forward and backward pass that another rank makes and this one does not."""
 
+    def close(self) -> None:  # noqa: B027
+        """Let go of whatever would keep the weights in memory after training."""
+
     def step(self, learning_rate: float) -> float:
         """Average the gradient over ranks, clip, update, and return its norm. If that is not finite, change nothing."""
         for group in self.optimizer.param_groups:
             group["lr"] = learning_rate
         norm = self._step()
-        self.updates += math.isfinite(norm)
+        if math.isfinite(norm):
+            self.updates += 1
         return norm
 
     def restore(self, saved: Callable[[str, str], torch.Tensor], updates: int) -> None:
@@ -58,7 +63,7 @@ class MasterWeights(ABC):
                 self.set_state(name, key, saved(name, key))
 
     def settle(self, updates: int) -> None:
-        """A step of length 0 copies the masters into the model, and makes Adam allocate its state."""
+        """A step of length 0 copies the master weights into the model, and makes Adam allocate its state."""
         self.step(0.0)
         self.updates = updates
         for state in self.optimizer.state.values():
@@ -101,8 +106,9 @@ class ReplicatedMasterWeights(MasterWeights):
     @torch.no_grad()
     def _step(self) -> float:
         if rank_count() > 1:
-            # Once a step, so ranks may differ in their number of micro-batches.
-            for work in [dist.all_reduce(grad, async_op=True) for grad in self.grads]:
+            # Gradients are exchanged once a step, so ranks may differ in their number of micro-batches.
+            reductions = [dist.all_reduce(grad, async_op=True) for grad in self.grads]
+            for work in reductions:
                 work.wait()  # pyright: ignore[reportOptionalMemberAccess]
             torch._foreach_div_(self.grads, rank_count())
         norm = torch.nn.utils.get_total_norm(self.grads).item()

@@ -1,15 +1,20 @@
 """The model under training, with the two views of it that training needs: the sampling policy and the reference."""
 
 import copy
+import gc
 import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
+from accelerate.utils import set_seed
 from peft import LoraConfig, PeftModel, get_peft_model
 from peft.tuners.lora import LoraLayer
 
+from ..engine.loading import load_model
 from ..engine.models.families import Family, family_of
 from ..engine.out_of_memory import memory_advice
 from ..env import EnvConfig
@@ -33,7 +38,7 @@ class TrainingModels:
         with_reference: bool,
     ) -> None:
         family = family_of(model.config.to_dict())
-        self._samples = torch.cat([w.detach().flatten()[:: w.numel() // 61 + 1].bfloat16() for w in model.parameters()])
+        self._samples = _sample_values(model)
         if isinstance(model, PeftModel) and config.use_peft is False:
             model = model.merge_and_unload()  # pyright: ignore[reportCallIssue]
         if not isinstance(model, PeftModel):
@@ -48,7 +53,9 @@ class TrainingModels:
         if config.use_peft and not isinstance(model, PeftModel):
             model = _with_lora(model, family, config)
 
-        self.model, self.processor, self.network = model, processor, _network(model)
+        self.model = model
+        self.processor = processor
+        self.network = _network(model)
         twin = _frozen_twin(self.network, keep_values=False)
         adapted = {name for name, m in self.network.named_modules() if isinstance(m, LoraLayer) and _trainable(m, True)}
         for name in adapted:
@@ -80,13 +87,14 @@ class TrainingModels:
             yield self.policy
         finally:
             self.policy.release()
-            if self.lm.tower:  # The next update changes it.
+            if self.lm.tower:  # The next update changes the tower, and so the embeddings.
                 self.policy.frame_loader.clear()
             self._drop_weights()
 
     def state_dict(self) -> dict[str, torch.Tensor]:
         """What a saved model holds, in host memory on the first rank. All ranks must call it."""
-        state, copies = {}, {}
+        state = {}
+        copies = {}
         for name, tensor in self.model.state_dict(keep_vars=True).items():
             if tensor.requires_grad or "lora_" in name or not isinstance(self.model, PeftModel):
                 with _gathered([tensor]):
@@ -97,6 +105,28 @@ class TrainingModels:
     def _drop_weights(self) -> None:
         for weight, *_ in self._changing:
             weight.data = weight.new_empty(0)
+
+
+def load_models(
+    model: ModelConfig, env: EnvConfig, config: TrainConfig, *, with_reference: bool, plays: bool
+) -> TrainingModels:
+    """`plays` says whether the run will play episodes, which need the observer and the judge."""
+    set_seed(config.seed)  # A LoRA starts from the same values on every rank.
+    if Path(model.model).exists():  # A LoRA must find its base from any working directory.
+        model = replace(model, model=str(Path(model.model).resolve()))
+    with memory_advice("loading the model", "its size, or set beta to 0, which keeps no reference"):
+        models = TrainingModels(*load_model(model), model, env, config, with_reference=with_reference)
+        if plays:  # Both load at their first use, and a wrong name should fail before any step.
+            _ = models.policy.observer
+            _ = models.policy.judge
+    gc.collect()  # Micro-batches are sized by the memory that is free.
+    return models
+
+
+def _sample_values(model: Any) -> torch.Tensor:
+    """Some values from all over each weight."""
+    flat = [weight.detach().flatten() for weight in model.parameters()]
+    return torch.cat([values[:: len(values) // 61 + 1].bfloat16() for values in flat])
 
 
 def _gathered(weights: list[torch.nn.Parameter]) -> AbstractContextManager[Any]:
@@ -145,5 +175,5 @@ def _with_lora(model: Any, family: type[Family], config: TrainConfig) -> Any:
     # Whole paths, whatever the layer's number: a bare name such as up_proj would match the vision tower too.
     pattern = "|".join(sorted({re.sub(r"(?<=\.)\d+(?=\\\.)", r"\\d+", re.escape(name)) for name in targets}))
     lora = LoraConfig(r=config.lora_r, lora_alpha=config.lora_alpha, target_modules=pattern)
-    # The adapters compute in the model's precision, and get fp32 masters like any other weight.
+    # The adapters compute in the model's precision, and get fp32 master weights like any other weight.
     return get_peft_model(model, lora, autocast_adapter_dtype=False)

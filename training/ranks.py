@@ -1,30 +1,68 @@
 """What the launcher asked for, and the few things that ranks do together."""
 
+import atexit
 import os
-from collections.abc import Callable
-from functools import cache
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
 from importlib.util import find_spec
 from typing import Any, TypeVar
 
 import torch.distributed as dist
+from accelerate import PartialState
 from accelerate.utils import DeepSpeedPlugin
+from tqdm import tqdm
 
+from ..engine.config import EngineConfig
+from ..engine.placement import placement
 from ..errors import InputError
+from ..process import rank_and_ranks
 
 T = TypeVar("T")
 
+PATIENCE = timedelta(hours=4)
+"""How long a rank waits for the others, which may be compiling, evaluating or writing."""
 
-@cache
-def zero_settings() -> dict[str, Any] | None:
-    """The launch file's ZeRO settings, if it has any.
 
-    Precision and DeepSpeed are ours to run, so this hides both from `Trainer`: it would shard the vision tower, and
-    step the optimizer after a fixed number of micro-batches.
+def join_ranks(config: EngineConfig) -> None:
+    """Join the launcher's other processes, if there are any, until this one exits. A second call changes nothing."""
+    device, _ = placement(config)
+    if zero_settings():
+        os.environ.setdefault("DS_ACCELERATOR", device.type)
+    on_cpu = device.type == "cpu"
+    backend = "gloo" if on_cpu and "LOCAL_RANK" in os.environ else None
+    PartialState(cpu=on_cpu, backend=backend, timeout=PATIENCE)
+    _, launched = rank_and_ranks()
+    if rank_count() != launched:
+        raise InputError(f"{launched} ranks were launched, but they did not join; use `accelerate launch`")
+    atexit.register(_leave_ranks)
+
+
+@contextmanager
+def exit_alone_on_failure() -> Iterator[None]:
+    """After a failure in this block, exit without closing the process group if that would wait for the other ranks.
+
+    NCCL closes a group with all of its ranks, and the others may never learn of the failure.
     """
+    try:
+        yield
+    except BaseException:
+        if dist.is_initialized() and dist.get_backend() != "gloo":
+            atexit.unregister(_leave_ranks)
+        raise
+
+
+def _leave_ranks() -> None:
+    if dist.is_initialized():
+        dist.destroy_process_group()
+
+
+def zero_settings() -> dict[str, Any] | None:
+    """The launch file's ZeRO settings, if it has any. Its precision and batch size are not used."""
     if os.environ.get("ACCELERATE_USE_FSDP", "false").lower() == "true":
         raise InputError("FSDP is not supported; launch with --config_file configs/accelerate/zero2.yaml or ddp.yaml")
-    os.environ.pop("ACCELERATE_MIXED_PRECISION", None)
-    if os.environ.pop("ACCELERATE_USE_DEEPSPEED", "false").lower() != "true":
+    if os.environ.get("ACCELERATE_USE_DEEPSPEED", "false").lower() != "true":
         return None
     if not find_spec("deepspeed"):
         raise InputError("the launch file asks for DeepSpeed; run `pip install 'foveate[deepspeed]'`")
@@ -69,7 +107,7 @@ def run_on_all_ranks(action: Callable[[], T]) -> list[T]:
     return [result for result, _ in outcomes]
 
 
-def leave(*, in_step: bool) -> None:
-    """Close the process group. NCCL does that with all ranks, so one that may have failed alone must just exit."""
-    if dist.is_initialized() and (in_step or dist.get_backend() == "gloo"):
-        dist.destroy_process_group()
+def print_on_rank0(message: str) -> None:
+    """Write to stderr, above the progress bar."""
+    if rank() == 0:
+        tqdm.write(message, sys.stderr)

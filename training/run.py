@@ -8,6 +8,7 @@ import shutil
 import sys
 import uuid
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,18 +17,28 @@ from filelock import FileLock, Timeout
 from ..errors import InputError
 from ..storage.folder import holds_run, save_identity, saved_identity
 from ..storage.identity import package_version
-from ..storage.records import read_record, write_record
+from ..storage.records import read_record, read_records, write_record
 
 FORMAT_VERSION = 1
 MANIFEST = "checkpoint.json"
 STATE = "state"
 TRAINER_STATE = "trainer_state.json"
 """These three are what only training needs. A checkpoint's other files are the model."""
+BEST = "best.json"
+LAUNCHES = "launches.json"
+METRICS = "metrics.jsonl"
 
 _PLACEMENT = {"use_cpu", "observer_base_url", "judge_base_url"}
 """Where the models run. A training run may resume elsewhere."""
 _MODEL_CONFIGS = ("config.json", "adapter_config.json")
 _LIBRARIES = ("foveate", "torch", "transformers", "trl", "peft", "accelerate", "deepspeed", "av", "numpy", "tokenizers")
+
+
+@dataclass(frozen=True)
+class BestModel:
+    folder: Path
+    step: int
+    accuracy: float
 
 
 class Run:
@@ -44,7 +55,7 @@ class Run:
         return any((self.folder / name).exists() for name in _MODEL_CONFIGS)
 
     def claim(self, starting_weights: str, ranks: int) -> Path | None:
-        """Take the folder until `lock` is released, and return the checkpoint to go on from, if any."""
+        """Take the folder until `lock` is released, and return the checkpoint to resume from, if any."""
         self.settings["starting_weights"] = starting_weights
         try:
             self.lock.acquire()
@@ -53,17 +64,16 @@ class Run:
         except OSError as error:
             raise InputError(f"cannot write to {self.folder}: {error}; choose another output_dir") from error
         started = self._require_ours(ignore=set())
-        checkpoint = self.newest_checkpoint() or self._given_checkpoint(started)
+        own_checkpoint = self.newest_checkpoint()
+        checkpoint = own_checkpoint or self._given_checkpoint(started)
         if checkpoint and read_record(checkpoint / MANIFEST)["starting_weights"] != starting_weights:
             raise InputError(f"{checkpoint} was trained from another model; give the model that its run started from")
         save_identity(self.folder, self.settings)
-        path = self.folder / "launches.json"
-        record = read_record(path) if started else {"id": uuid.uuid4().hex, "launches": []}
-        versions = {"python": platform.python_version()} | {name: package_version(name) for name in _LIBRARIES}
-        record["launches"].append({"from": checkpoint and str(checkpoint), "ranks": ranks, "versions": versions})
-        write_record(path, {"format_version": FORMAT_VERSION} | record)
-        for leftover in (self.draft, self._trash):
-            shutil.rmtree(leftover, ignore_errors=True)
+        self._record_launch(checkpoint, ranks, started)
+        shutil.rmtree(self.draft, ignore_errors=True)
+        shutil.rmtree(self._trash, ignore_errors=True)
+        # A run that starts again has no best model yet. One that resumes may have been killed while replacing it.
+        self._keep_best(self.best_model() if own_checkpoint else None)
         return checkpoint
 
     @property
@@ -71,73 +81,131 @@ class Run:
         """Where a checkpoint is written before it gets its name."""
         return self.folder / ".draft"
 
+    def checkpoint(self, step: int) -> Path:
+        return self.folder / f"checkpoint-{step}"
+
     def commit(self, step: int, facts: Mapping[str, Any], keep: int | None) -> None:
         """Turn the draft into `checkpoint-N`, and only then delete older ones."""
-        files = [path for path in self.draft.rglob("*") if path.is_file()]
-        sizes = {path.relative_to(self.draft).as_posix(): path.stat().st_size for path in files}
-        record = {"format_version": FORMAT_VERSION, "starting_weights": self.settings["starting_weights"]}
-        write_record(self.draft / MANIFEST, record | {"step": step, **facts, "files": sizes})
-        flush([*self.draft.rglob("*"), self.draft])
-        if (target := self.folder / f"checkpoint-{step}").exists():  # Damaged, or the run would have gone on from it.
-            target.rename(f"{target}.damaged-{uuid.uuid4().hex[:6]}")
-        self.draft.rename(target)
-        flush([self.folder])
-        for old in [path for path in self._checkpoints() if not _damage(path)][keep:] if keep else []:
-            shutil.rmtree(old.rename(self._trash))
+        self._name_draft(self.checkpoint(step), {"step": step, **facts}, "damaged")
+        if keep:
+            whole = [path for path in self._checkpoints() if not _damage(path)]
+            for old in whole[keep:]:
+                self._delete(old)
+
+    def commit_best(self, step: int, accuracy: float) -> None:
+        """Turn the draft into `best-N`, and only then delete the model that it beats."""
+        folder = self.folder / f"best-{step}"
+        self._name_draft(folder, {"step": step, "eval_accuracy": accuracy}, "beaten")
+        self._keep_best(BestModel(folder, step, accuracy))
 
     def newest_checkpoint(self) -> Path | None:
         for path in self._checkpoints():
-            if not (damage := _damage(path)):
+            damage = _damage(path)
+            if not damage:
                 return path
             print(f"Passing over {path}: {damage}", file=sys.stderr)
         return None
+
+    def best_model(self) -> BestModel | None:
+        """The saved model that did best on the held-out questions, if the run keeps one."""
+        candidates = []
+        for folder in self._best_folders():
+            if not _damage(folder):
+                manifest = read_record(folder / MANIFEST)
+                candidates.append(BestModel(folder, manifest["step"], manifest["eval_accuracy"]))
+        return max(candidates, key=lambda best: (best.accuracy, best.step), default=None)
 
     def publish(self, checkpoint: Path) -> None:
         """Copy a checkpoint's model into the folder itself. It will not load until its last file is there."""
         files = read_record(checkpoint / MANIFEST)["files"]
         names = [name for name in files if Path(name).parts[0] not in (STATE, TRAINER_STATE)]
         self.draft.mkdir(exist_ok=True)
+        copy = self.draft / "file"
         for name in sorted(names, key=lambda name: name in _MODEL_CONFIGS):
-            flush([copy := Path(shutil.copyfile(checkpoint / name, self.draft / "file"))])
+            shutil.copyfile(checkpoint / name, copy)
+            flush([copy])
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
             copy.replace(self.folder / name)
         self.draft.rmdir()
 
+    def _record_launch(self, checkpoint: Path | None, ranks: int, started: bool) -> None:
+        path = self.folder / LAUNCHES
+        record = read_record(path) if started else {"id": uuid.uuid4().hex, "launches": []}
+        versions = {"python": platform.python_version()} | {name: package_version(name) for name in _LIBRARIES}
+        record["launches"].append({"from": checkpoint and str(checkpoint), "ranks": ranks, "versions": versions})
+        write_record(path, {"format_version": FORMAT_VERSION} | record)
+
+    def _name_draft(self, target: Path, facts: Mapping[str, Any], why_replaced: str) -> None:
+        """List the draft's files in its manifest, and rename it. A folder that has the name is set aside."""
+        files = [path for path in self.draft.rglob("*") if path.is_file()]
+        sizes = {path.relative_to(self.draft).as_posix(): path.stat().st_size for path in files}
+        record = {"format_version": FORMAT_VERSION, "starting_weights": self.settings["starting_weights"]}
+        write_record(self.draft / MANIFEST, record | {**facts, "files": sizes})
+        flush([*self.draft.rglob("*"), self.draft])
+        if target.exists():
+            target.rename(f"{target}.{why_replaced}-{uuid.uuid4().hex[:6]}")
+        self.draft.rename(target)
+        flush([self.folder])
+
+    def _keep_best(self, best: BestModel | None) -> None:
+        """Name `best` in best.json, and delete the other candidates."""
+        if best:
+            record = {"format_version": FORMAT_VERSION, "step": best.step, "eval_accuracy": best.accuracy}
+            write_record(self.folder / BEST, record)
+        else:
+            (self.folder / BEST).unlink(missing_ok=True)
+        for folder in self._best_folders():
+            if best is None or folder != best.folder:
+                self._delete(folder)
+
+    def _delete(self, folder: Path) -> None:
+        """The folder loses its name first, so that an interruption leaves no part of it under that name."""
+        shutil.rmtree(folder.rename(self._trash))
+
     @property
     def _trash(self) -> Path:
         return self.folder / ".trash"
+
+    def _best_folders(self) -> list[Path]:
+        return [path for path in self.folder.glob("best-*") if re.fullmatch(r"best-[0-9]+(\.beaten-\w+)?", path.name)]
 
     def _checkpoints(self) -> list[Path]:
         """The newest comes first."""
         found = [path for path in self.folder.glob("checkpoint-*") if re.fullmatch(r"checkpoint-[0-9]+", path.name)]
         return sorted(found, key=lambda path: -int(path.name.partition("-")[2]))
 
+    def _has_started(self) -> bool:
+        if self.finished or self._checkpoints():
+            return True
+        return any(entry.get("step") for entry in read_records(self.folder / METRICS))
+
     def _require_ours(self, ignore: set[str]) -> bool:
         """Whether the run has begun. One that failed before its first step has left nothing worth guarding."""
-        metrics = self.folder / "metrics.jsonl"
-        started = self.finished or bool(self._checkpoints()) or (metrics.exists() and metrics.stat().st_size > 0)
+        started = self._has_started()
         is_training_run = "starting_weights" in (saved_identity(self.folder) or {})
         if is_training_run and not started:
             return False
         return holds_run(self.folder, self.settings, ignore=_PLACEMENT | ignore)
 
     def _outside(self, given: str | None) -> str | None:
-        """The checkpoint asked for, unless it is this run's own newest, from which the run goes on anyway."""
+        """The checkpoint asked for, unless it is this run's own newest, from which the run resumes anyway."""
         if given is None or given.lower() == "true":
             return None
         path = Path(given).expanduser().resolve()
         if path.parent != self.folder.resolve():
             return str(path)
-        if path.exists() and (newest := self.newest_checkpoint()) and newest.name != path.name:
+        newest = self.newest_checkpoint() if path.exists() else None
+        if newest and newest.name != path.name:
             raise InputError(
-                f"going on from {given} would overwrite {newest}; choose another output_dir, or drop "
-                "resume_from_checkpoint to go on from the newest"
+                f"resuming from {given} would overwrite {newest}; choose another output_dir, or drop "
+                "resume_from_checkpoint to resume from the newest"
             )
         return None
 
     def _given_checkpoint(self, started: bool) -> Path | None:
         given = self.settings["resume_from_checkpoint"]
-        if given and (damage := _damage(Path(given))):
+        damage = _damage(Path(given)) if given else None
+        if damage:
             raise InputError(f"cannot resume from {given}: {damage}; give a whole checkpoint-N folder")
         if started and not given:
             print(f"{self.folder} has no whole checkpoint, so its run starts again", file=sys.stderr)
@@ -156,8 +224,10 @@ def flush(paths: Iterable[Path]) -> None:
 
 def _damage(checkpoint: Path) -> str | None:
     try:
-        sizes = json.loads((checkpoint / MANIFEST).read_bytes())["files"].items()
-        return next((f"{name} is incomplete" for name, n in sizes if (checkpoint / name).stat().st_size != n), None)
+        for name, size in json.loads((checkpoint / MANIFEST).read_bytes())["files"].items():
+            if (checkpoint / name).stat().st_size != size:
+                return f"{name} is incomplete"
+        return None
     except (FileNotFoundError, NotADirectoryError) as error:
         return f"{Path(error.filename).name} is missing"
     except (ValueError, KeyError, TypeError, AttributeError):

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.checkpoint import set_checkpoint_early_stop
 
 from ..engine.language_model import PackedLM
 from ..engine.packing import pack
@@ -49,15 +50,20 @@ class ZeroMasterWeights(MasterWeights):
         import deepspeed
 
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # On a CPU, gloo needs no compiler.
-        self.lm, self.fragments, self.shards_weights = lm, deepspeed.utils, zero["stage"] == 3
+        self.lm = lm
+        self.fragments: Any = deepspeed.utils
+        self.shards_weights = zero["stage"] == 3
         if lm.tower and self.shards_weights:  # It would gather the weights in step, and ranks differ in frames.
             raise InputError("train_vision does not work under ZeRO-3; launch with zero2.yaml or zero2_offload.yaml")
-        module, trained = _Trained(lm), sum(weight.numel() for weight in weights.values())
+        module = _Trained(lm)
+        trained = sum(weight.numel() for weight in weights.values())
         inside = set(module.parameters())
-        if outside := [name for name, weight in weights.items() if weight not in inside]:
+        outside = [name for name, weight in weights.items() if weight not in inside]
+        if outside:
             raise InputError(f"DeepSpeed trains only the language model, and {outside[0]} is outside it")
         zero = {"reduce_bucket_size": min(_BUCKET, trained), "stage3_max_live_parameters": _LIVE} | zero
-        largest, itemsize = lm.head.weight.numel(), lm.dtype.itemsize
+        largest = lm.head.weight.numel()
+        itemsize = lm.dtype.itemsize
         self.transient_bytes = itemsize * 3 * max(zero["reduce_bucket_size"], min(largest, trained))
         if self.shards_weights:
             self.transient_bytes += itemsize * (zero["stage3_max_live_parameters"] + 2 * largest)
@@ -76,7 +82,10 @@ class ZeroMasterWeights(MasterWeights):
         self.engine: Any = deepspeed.initialize(model=module, optimizer=optimizer, config=config)[0]
 
     def forward(self, compute: Callable[[], torch.Tensor]) -> torch.Tensor:
-        return self.engine(compute)
+        # Recomputing a layer normally ends at the last tensor that it needs. That would skip ZeRO-3's closing hooks,
+        # and DeepSpeed would then hold on to the layer for as long as the process lives.
+        with set_checkpoint_early_stop(not self.shards_weights):
+            return self.engine(compute)
 
     def backward(self, loss: torch.Tensor) -> None:
         self.engine.backward(loss)
@@ -89,9 +98,13 @@ class ZeroMasterWeights(MasterWeights):
         [filler] = pack([example.inputs], 1)
         self.backward(self.forward(lambda: 0 * self.lm.logprobs(filler, [], [example])[0].sum()))
 
+    def close(self) -> None:
+        self.engine.destroy()
+
     def settle(self, updates: int) -> None:
         # DeepSpeed cannot step without gradients. Compiled, so small a pass would tune the kernels for its size.
-        compiled, self.lm.compiled = self.lm.compiled, False
+        compiled = self.lm.compiled
+        self.lm.compiled = False
         self.idle()
         self.lm.compiled = compiled
         super().settle(updates)
@@ -104,15 +117,17 @@ class ZeroMasterWeights(MasterWeights):
         return self.fragments.safe_get_full_optimizer_state(self.weights[name], key)
 
     def set_state(self, name: str, key: str, value: torch.Tensor) -> None:
-        setters = self.fragments.safe_set_full_fp32_param, self.fragments.safe_set_full_optimizer_state
-        if self.shards_weights:  # Those fail unless the ranks divide the weight evenly.
-            setters = self.fragments.safe_set_local_fp32_param, self.fragments.safe_set_local_optimizer_state
+        set_master = self.fragments.safe_set_full_fp32_param
+        set_moment = self.fragments.safe_set_full_optimizer_state
+        if self.shards_weights:  # The setters of a whole weight fail unless the ranks divide it evenly.
+            set_master = self.fragments.safe_set_local_fp32_param
+            set_moment = self.fragments.safe_set_local_optimizer_state
             padded = torch.nn.functional.pad(value.flatten(), (0, -value.numel() % rank_count()))
             value = padded.chunk(rank_count())[rank()]
         if key == "master":
-            setters[0](self.weights[name], value)
+            set_master(self.weights[name], value)
         else:
-            setters[1](self.weights[name], value, key)
+            set_moment(self.weights[name], value, key)
 
     def _step(self) -> float:
         self.engine.step()

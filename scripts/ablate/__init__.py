@@ -14,6 +14,7 @@ from ...evaluation import is_finished
 from ...evaluation.ablation import write_ablation
 from ...plugins import look_up
 from ...policy import ModelConfig
+from ...rl.run import require_earnable
 from ...settings import Count
 from ...sft.dialogues import dialogue_agent, read_dialogues, with_memory, write_dialogues
 from ...storage.agent import save_agent, saved_agent
@@ -21,7 +22,7 @@ from ...storage.folder import RUN_FILE, require_free, sticky_settings
 from ...tasks import DataConfig
 from ..arguments import parse
 from ..commands import EVAL_CLASSES, Output
-from ..train import GRPO_CLASSES, SFT_CLASSES, require_earnable
+from ..train import GRPO_CLASSES, SFT_CLASSES
 from .stages import Stage, run_stages
 
 _CLASSES = {"train_sft": SFT_CLASSES, "train_grpo": GRPO_CLASSES, "eval": EVAL_CLASSES}

@@ -1,4 +1,4 @@
-"""Foveate's side of each benchmark, through the real trainers and the real evaluation."""
+"""Foveate's side of each benchmark, through the real training loop and the real evaluation."""
 
 import statistics
 import tempfile
@@ -7,12 +7,14 @@ from typing import Any
 from ...policy.local import LocalPolicy
 from ...rewards import RewardConfig
 from ...rl.config import GrpoConfig
-from ...rl.trainer import GrpoTrainer
+from ...rl.grpo import Grpo
 from ...sft.config import SftConfig
-from ...sft.trainer import SftTrainer
+from ...sft.sft import Sft
 from ...training.config import TrainConfig
+from ...training.loop import take_steps
 from ...training.models import TrainingModels
-from ...training.trainer import PackedTrainer
+from ...training.parts import assemble
+from ...training.stage import Stage
 from .timing import StepClock, compilations, figures, now
 from .workload import Workload
 
@@ -24,23 +26,26 @@ def grpo(work: Workload, steps: int) -> dict[str, Any]:
     )
     models = _models(work, config, with_reference=True)
     _script(models.policy, work)
-    return _time(GrpoTrainer(models, work.questions(0, shape.questions * (steps + 1)), config, RewardConfig()))
+    return _time(Grpo(models, work.questions(0, shape.questions * (steps + 1)), config, RewardConfig()))
 
 
 def sft(work: Workload, steps: int) -> dict[str, Any]:
     config = SftConfig(**_common(work, steps), data="", dialogues_per_step=work.shape.questions)
     models = _models(work, config, with_reference=False)
     questions = work.questions(0, work.shape.questions * (steps + 1))
-    return _time(SftTrainer(models, [work.dialogue(question) for question in questions], config))
+    return _time(Sft(models, [work.dialogue(question) for question in questions], config))
 
 
 def evaluate(work: Workload, steps: int) -> dict[str, Any]:
     network, processor = work.model()
     policy = LocalPolicy(network.requires_grad_(False), processor, work.model_config, work.shape.env_config)
     _script(policy, work)
-    count, seconds, compiled = work.shape.questions, [], []
+    count = work.shape.questions
+    seconds = []
+    compiled = []
     for step in range(steps + 1):
-        questions, start = work.questions(step * count, count if step else min(count, 16)), now()
+        questions = work.questions(step * count, count if step else min(count, 16))
+        start = now()
         policy.stopwatch.take()
         work.answer(policy, questions)
         seconds.append(now() - start)
@@ -64,10 +69,13 @@ def _script(policy: LocalPolicy, work: Workload) -> None:
     policy.complete = work.scripted(policy.complete)  # pyright: ignore[reportAttributeAccessIssue]
 
 
-def _time(trainer: PackedTrainer) -> dict[str, Any]:
-    trainer.add_callback(clock := StepClock())
-    trainer.train()
-    logs = [entry for entry in trainer.state.log_history[1:] if "loss" in entry]
+def _time(stage: Stage[Any]) -> dict[str, Any]:
+    clock = StepClock()
+    with assemble(stage) as training:
+        clock.tick()
+        for _ in take_steps(training):
+            clock.tick()
+    logs = training.log.history[1:]
     names = [name for name in logs[0] if name.startswith("time/") or name in ("micro_batches", "sampler_gap")]
     phases = {name.removeprefix("time/"): statistics.median(entry[name] for entry in logs) for name in names}
     recompilations = clock.compilations[-1] - clock.compilations[1]

@@ -20,20 +20,27 @@ def now() -> float:
 
 
 class StepClock(TrainerCallback):
-    """Wall time from the end of one step to the end of the next, so that loading data counts too."""
+    """Wall time from the end of one step to the end of the next, so that loading data counts too.
+
+    Our loop's caller ticks it. TRL's trainers take it as a callback.
+    """
 
     def __init__(self) -> None:
         self.ends: list[float] = []
         self.compilations: list[int] = []
         self.host_gb: list[float] = []
 
-    def on_train_begin(self, *_: Any, **__: Any) -> None:
-        self.on_step_end()
-
-    def on_step_end(self, *_: Any, **__: Any) -> None:
+    def tick(self) -> None:
+        """Call it before the first step, and after each."""
         self.ends.append(now())
         self.compilations.append(compilations())
         self.host_gb.append(psutil.Process().memory_info().rss / 2**30)
+
+    def on_train_begin(self, *_: Any, **__: Any) -> None:
+        self.tick()
+
+    def on_step_end(self, *_: Any, **__: Any) -> None:
+        self.tick()
 
     @property
     def seconds(self) -> list[float]:

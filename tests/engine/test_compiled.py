@@ -13,9 +13,11 @@ from foveate.env import EnvConfig
 from foveate.policy import ModelConfig
 from foveate.rewards import RewardConfig
 from foveate.rl.config import GrpoConfig
-from foveate.rl.trainer import GrpoTrainer
+from foveate.rl.grpo import Grpo
 from foveate.scripts.bench.timing import StepClock
+from foveate.training.loop import take_steps
 from foveate.training.models import TrainingModels
+from foveate.training.parts import assemble
 
 
 @pytest.fixture
@@ -45,12 +47,14 @@ def test_uneven_steps_do_not_recompile(request, traced, questions, tmp_path, nam
     models = TrainingModels(
         *load_model(model), model, EnvConfig(max_new_tokens=112 if name == "tuned" else 4), config, with_reference=True
     )
-    trainer = GrpoTrainer(models, questions, config, RewardConfig())
-    trainer.add_callback(clock := StepClock())
-    trainer.train()
+    clock = StepClock()
+    with assemble(Grpo(models, questions, config, RewardConfig())) as training:
+        clock.tick()
+        for _ in take_steps(training):
+            clock.tick()
     # The vision block, prefill, decoding, picking, the reference and the update; a trained tower's block again.
     assert [count - clock.compilations[0] for count in clock.compilations[1:]] == [6 + tower] * 4
-    assert all(entry["sampler_gap"] < 1e-4 for entry in trainer.state.log_history[:4])
+    assert all(entry["sampler_gap"] < 1e-4 for entry in training.log.history)
 
 
 def test_the_triton_kernel_equals_plain_attention():

@@ -21,7 +21,7 @@ from foveate.tasks import write_questions
 from foveate.training.budget import choose_budget
 from launched import run_commands
 from parity import assert_parity, cpu_policy, first_observation
-from runs import ENV, grpo_trainer, logged, models_for, plain_score, run
+from runs import ENV, fit, grpo_stage, logged, models_for, plain_score, run
 from safetensors.torch import load_file
 from tiny_models import FAMILIES, internvl_processor, qwen3_processor, write_internvl
 from tokenizers import Tokenizer
@@ -61,11 +61,11 @@ def test_each_family_trains_saves_reloads_and_is_evaluated(request, family, flag
 
 @pytest.mark.parametrize("lora", [False, True])
 def test_sampler_reference_and_saved_model_each_have_the_right_tower(tuned, questions, tmp_path, lora):
-    trainer = grpo_trainer(
+    stage = grpo_stage(
         tuned, questions[:2], tmp_path, max_steps=2, learning_rate=3e-3, train_vision=True, use_peft=lora
     )
-    trainer.fit()
-    models, observation = trainer.models, VideoEnv(questions[:1], ENV).reset()[0]
+    fit(stage)
+    models, observation = stage.models, VideoEnv(questions[:1], ENV).reset()[0]
     assert logged(tmp_path)[0][1]["sampler_gap"] < 1e-5  # The second step saw the first one's frames again.
     assert (tower_of(tmp_path) - tower_of(tuned)).abs().max() > 1e-3
     example = Example(models.policy.renderer.prompt(observation), range(20, 60))

@@ -6,7 +6,8 @@ import torch
 from foveate.env import Question
 from foveate.policy import Completion, Trajectory, Turn
 from foveate.rewards import RewardConfig, eager_reward, margin
-from foveate.rl.objective import clipped_loss, group_advantages, kl_estimate
+from foveate.rl.advantages import group_advantages
+from foveate.rl.loss import clipped_loss, kl_estimate
 from foveate.scripts.arguments import parse, read_config
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -99,8 +100,8 @@ def test_looking_beats_guessing():
 
 
 def test_advantages_by_hand():
-    assert group_advantages([1, 2, 6]) == pytest.approx([x / (7**0.5 + 1e-4) for x in (-2, -1, 3)])
-    assert group_advantages([0.1] * 3).tolist() == [0, 0, 0]
+    assert group_advantages([1, 2, 6], "group") == pytest.approx([x / (7**0.5 + 1e-4) for x in (-2, -1, 3)])
+    assert group_advantages([0.1] * 3, "group").tolist() == [0, 0, 0]
 
 
 def test_clipped_loss_by_hand():

@@ -2,7 +2,9 @@
 
 import json
 import socket
+from dataclasses import asdict
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -12,9 +14,13 @@ from foveate.env import EnvConfig
 from foveate.policy import ModelConfig
 from foveate.rewards import RewardConfig
 from foveate.rl.config import GrpoConfig
-from foveate.rl.trainer import GrpoTrainer
+from foveate.rl.grpo import Grpo
 from foveate.scripts.cli import main
+from foveate.training.gradients import accumulate_gradients, make_packs
+from foveate.training.loop import train
 from foveate.training.models import TrainingModels
+from foveate.training.parts import assemble
+from foveate.training.run import Run
 from safetensors.torch import load_file
 
 ENV = EnvConfig(max_new_tokens=112)
@@ -30,18 +36,34 @@ def logged(out):
 
 
 def models_for(model, config, reference=False, bf16=False):
-    model_config = ModelConfig(model=model, use_cpu=True, bf16=bf16)
+    """With no store of embeddings, so that every frame is read from its video."""
+    model_config = ModelConfig(model=model, use_cpu=True, bf16=bf16, embedding_gb=0)
     return TrainingModels(*load_model(model_config), model_config, ENV, config, with_reference=reference)
 
 
-def grpo_trainer(model, questions, out, bf16=False, **settings):
+def grpo_stage(model, questions, out, bf16=False, **settings):
     config = GrpoConfig(output_dir=str(out), questions_per_step=2, num_generations=4, **settings)
-    return GrpoTrainer(models_for(model, config, True, bf16), questions, config, RewardConfig())
+    return Grpo(models_for(model, config, True, bf16), questions, config, RewardConfig())
 
 
-def plain_score(model, policy, observation, reply):
+def fit(stage):
+    train(stage, Run(asdict(stage.config)))
+
+
+def first_gradient(stage):
+    """The first step, up to the optimizer's turn."""
+    with assemble(stage) as training:
+        items = training.schedule.items_of(0)
+        batch = stage.make_batch(0, items, [])
+        packs, unreadable = accumulate_gradients(training, batch, make_packs(training, batch), True, batch.metrics)
+        training.skip_videos(1, items, batch.unreadable | unreadable)
+    grads = dict(zip(training.masters.weights, training.masters.grads))
+    return SimpleNamespace(batch=batch, packs=packs, loss=batch.metrics.means()["loss"], grads=grads)
+
+
+def plain_score(model, policy, observation, reply, **options):
     inputs = processor_inputs(policy.family, [chat_messages(observation)])
-    return plain_logprobs(model, inputs, reply, policy.lm.banned_ids)
+    return plain_logprobs(model, inputs, reply, policy.lm.banned_ids, **options)
 
 
 def free_port():

@@ -13,7 +13,7 @@ from foveate.storage.records import read_records
 from runs import assert_same_run, free_port, logged, tensors
 
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(["foveate.rl.trainer", "foveate.scripts.train", "foveate.engine.loading", "deepspeed"])
+FORKS.set_forkserver_preload(["foveate.rl.grpo", "foveate.training.loop", "foveate.scripts.train", "deepspeed"])
 ZERO = {"ACCELERATE_USE_DEEPSPEED": "true", "ACCELERATE_DEEPSPEED_ZERO_STAGE": "2"}
 LAUNCHES = {"alone": (1, {}), "ddp": (2, {}), "zero2": (2, ZERO)}
 
@@ -87,7 +87,9 @@ def assert_identical(found, expected):
     ("launch", "kills"), [("alone", 4), *(pytest.param(name, 20, marks=pytest.mark.slow) for name in LAUNCHES)]
 )
 def test_sigkill_at_random_moments_changes_nothing(launch, kills, tuned, data, tmp_path):
-    flags, rng, torn = f"--max_steps {kills + 3} --save_steps 1 --trajectory_steps 2", random.Random(0), 0
+    flags = f"--max_steps {kills + 3} --save_steps 1 --trajectory_steps 2"
+    rng = random.Random(0)
+    torn = 0
     unbroken = Job(launch, tuned, data, tmp_path / "unbroken", flags).finish()
     step_s = 1 / read_records(unbroken / "metrics.jsonl")[-1]["train_steps_per_second"]
     job = Job(launch, tuned, data, tmp_path / "killed", flags)

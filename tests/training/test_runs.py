@@ -7,35 +7,38 @@ import os
 import re
 import resource
 import shutil
-from contextlib import suppress
+import subprocess
+import sys
 from dataclasses import replace
-from unittest import mock
 
 import pytest
 import torch
 from filelock import FileLock
 from foveate.engine.language_model import PackedLM
 from foveate.engine.loading import load_model
+from foveate.engine.packing import pack
 from foveate.engine.sampling.sampler import Sampler
 from foveate.engine.sequences import Example
 from foveate.env import Video, VideoEnv, VideoError
 from foveate.errors import InputError
 from foveate.policy import ModelConfig, Trajectory, load_policy
 from foveate.scripts.cli import main
-from foveate.scripts.train import _eval_questions, _fit
 from foveate.sft.config import SftConfig
 from foveate.sft.dialogues import read_dialogues
-from foveate.sft.trainer import SftTrainer
+from foveate.sft.sft import Sft
 from foveate.storage.records import read_records
 from foveate.tasks import DataConfig, write_questions
+from foveate.training import loop
 from foveate.training.faults import VideoWatch
+from foveate.training.parts import assemble
+from foveate.training.preflight import held_out_questions
 from foveate.training.ranks import zero_settings
 from foveate.training.run import Run
 from peft import LoraConfig, PeftModel, get_peft_model
-from runs import ENV, grpo_trainer, logged, models_for, plain_score, run, tensors, unfinished
+from runs import ENV, first_gradient, fit, grpo_stage, logged, models_for, plain_score, run, tensors, unfinished
 from safetensors.torch import load_file
 from servers import fails, says, serving, text_of
-from transformers import AutoModelForImageTextToText, AutoProcessor, TrainerCallback, TrainingArguments
+from transformers import AutoModelForImageTextToText, AutoProcessor
 
 SFT = "--max_steps 3 --save_steps 1 --learning_rate 1e-2 --dialogues_per_step 2 --max_new_tokens 2"
 GRPO = "--max_steps 2 --num_generations 2 --max_new_tokens 4 --max_turns 2"
@@ -110,7 +113,7 @@ def test_changed_data_or_weights_behind_the_same_path_are_refused(qwen, finished
 @pytest.mark.parametrize(
     "damage", ["", "model.safetensors", "checkpoint.json", "state/model.language_model.norm.weight.safetensors"]
 )
-def test_the_run_goes_on_from_the_newest_whole_checkpoint(sft, finished, tmp_path, damage):
+def test_the_run_resumes_from_the_newest_whole_checkpoint(sft, finished, tmp_path, damage):
     out = shutil.copytree(finished, tmp_path / "out")
     (out / "config.json").unlink()
     if damage:
@@ -131,7 +134,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(sft, finished, stopped, mo
     before, limits = contents(stopped / "checkpoint-2"), resource.getrlimit(resource.RLIMIT_FSIZE)
     with monkeypatch.context() as patch, pytest.raises(SystemExit, match=r"(?i)free some space"):
         if where != "weights":
-            patch.setattr({"flush": "os.fsync", "metrics": "foveate.training.progress.Progress.append"}[where], full)
+            patch.setattr({"flush": "os.fsync", "metrics": "foveate.training.log.Log._append"}[where], full)
         try:  # With this limit the kernel refuses a write in the middle of a file, as a full disk does.
             resource.setrlimit(resource.RLIMIT_FSIZE, (2**19, limits[1]) if where == "weights" else limits)
             sft(stopped, "--save_total_limit 1")
@@ -200,10 +203,8 @@ def break_video(monkeypatch, name):
 def test_sft_never_learns_from_a_frame_that_failed_to_decode(qwen, data, tmp_path, monkeypatch):
     def gradient(dialogues):
         config = SftConfig(output_dir=str(tmp_path), data="")
-        trainer = SftTrainer(models_for(qwen, config), dialogues, config)
-        trainer.create_optimizer()
-        trainer.training_step()
-        return torch.nn.functional.normalize(torch.cat([grad.flatten() for grad in trainer.masters.grads]), dim=0)
+        grads = first_gradient(Sft(models_for(qwen, config), dialogues, config)).grads.values()
+        return torch.nn.functional.normalize(torch.cat([grad.flatten() for grad in grads]), dim=0)
 
     dialogues = read_dialogues(data / "dialogues.jsonl")
     expected = gradient([dialogue for dialogue in dialogues if dialogue.question.id != "q1"])
@@ -213,13 +214,22 @@ def test_sft_never_learns_from_a_frame_that_failed_to_decode(qwen, data, tmp_pat
 
 
 def test_a_frame_lost_between_sampling_and_the_update_is_skipped(qwen, questions, tmp_path, monkeypatch):
-    trainer = grpo_trainer(qwen, questions[:2], tmp_path, max_steps=2, num_iterations=2)
-    trainer.models.policy.env_config = replace(ENV, max_new_tokens=4)
-    trainer.models.policy.frame_loader.max_bytes = 0
-    make_packs = trainer.make_packs
-    trainer.make_packs = lambda examples: break_video(monkeypatch, "1.mp4") or make_packs(examples)
-    trainer.fit()
-    trained = [trainer.batch.examples[index] for pack in trainer.batch.packs for index in pack.paths]
+    stage = grpo_stage(qwen, questions[:2], tmp_path, max_steps=2, num_iterations=2)
+    stage.models.policy.env_config = replace(ENV, max_new_tokens=4)
+    stage.models.policy.frame_loader.max_bytes = 0
+    trained = []
+
+    def make_packs(*arguments, make=loop.make_packs):
+        break_video(monkeypatch, "1.mp4")
+        return make(*arguments)
+
+    def loss(batch, micro_batch, *arguments, compute=stage.loss):
+        trained.extend(batch.examples[index] for index in micro_batch.paths)
+        return compute(batch, micro_batch, *arguments)
+
+    monkeypatch.setattr(loop, "make_packs", make_packs)
+    stage.loss = loss
+    fit(stage)
     assert {frame.path for example in trained for *_, frame in example.prompt.frames} == {questions[0].video_path}
     assert logged(tmp_path)[0][0]["skipped_videos"] == 1 and logged(tmp_path)[0][0]["sampler_gap"] < 1e-4
 
@@ -237,16 +247,14 @@ def test_a_run_stops_when_its_storage_goes_away_but_not_for_scattered_failures()
 
 
 def test_host_memory_holds_one_batch_however_long_the_run(qwen, questions, tmp_path):
-    class Census(TrainerCallback):
-        def on_step_end(self, args, state, *_, **__):
-            if state.global_step in (2, 6):
+    stage = grpo_stage(qwen, questions[:2], tmp_path, max_steps=6, learning_rate=0)
+    stage.models.policy.env_config = replace(ENV, max_new_tokens=2, max_turns=2)
+    alive = []
+    with assemble(stage) as training:
+        for step in loop.take_steps(training):
+            if step in (2, 6):
                 gc.collect()
                 alive.append(sum(type(each) in (Trajectory, Example, torch.Tensor) for each in gc.get_objects()))
-
-    trainer, alive = grpo_trainer(qwen, questions[:2], tmp_path, max_steps=6, learning_rate=0), []
-    trainer.models.policy.env_config = replace(ENV, max_new_tokens=2, max_turns=2)
-    trainer.add_callback(Census())
-    trainer.fit()
     assert alive[1] <= alive[0]
 
 
@@ -261,11 +269,11 @@ def scores(model, folder, question):
 def test_saved_and_merged_models_give_the_trained_logits(request, family, lora, data, questions, tmp_path):
     start, out = request.getfixturevalue(family), tmp_path / "run"
     config = SftConfig(output_dir=str(out), data="", max_steps=2, learning_rate=1e-2, use_peft=lora)
-    trainer = SftTrainer(models := models_for(start, config), read_dialogues(data / "dialogues.jsonl")[:2], config)
-    trainer.fit()
+    models = models_for(start, config)
+    fit(Sft(models, read_dialogues(data / "dialogues.jsonl")[:2], config))
     example = Example(models.policy.renderer.prompt(VideoEnv(questions[:1], ENV).reset()[0]), range(20, 60))
-    [(pack, features)] = models.policy.frame_loader.stream(trainer.make_packs([example]))
-    trained = models.lm.logprobs(pack, features, [example])[0].detach()
+    [(packed, features)] = models.policy.frame_loader.stream(pack([example.inputs], 1))
+    trained = models.lm.logprobs(packed, features, [example])[0].detach()
     if lora:
         main(["merge", "--model", str(out), "--output_dir", str(tmp_path / "merged")])
         assert "lora" not in "".join(load_file(tmp_path / "merged/model.safetensors"))
@@ -294,17 +302,17 @@ def test_merging_a_lora_on_a_tied_head_leaves_the_embedding_alone(qwen, question
 @pytest.mark.parametrize("use_peft", [None, False])
 def test_grpo_from_an_sft_lora_has_the_sft_policy_as_its_reference(sft, qwen, questions, tmp_path, use_peft):
     sft(tmp_path / "sft", "--use_peft")
-    trainer = grpo_trainer(str(tmp_path / "sft"), questions, tmp_path / "grpo", use_peft=use_peft)
-    models, observation = trainer.models, VideoEnv(questions[:1], ENV).reset()[0]
-    trainer.create_optimizer()
-    for weight in trainer.masters.weights.values():
-        weight.data.mul_(0.5)
+    stage = grpo_stage(str(tmp_path / "sft"), questions, tmp_path / "grpo", use_peft=use_peft)
+    models, observation = stage.models, VideoEnv(questions[:1], ENV).reset()[0]
+    for weight in models.network.parameters():
+        if weight.requires_grad:
+            weight.data.mul_(0.5)
     example = Example(models.policy.renderer.prompt(observation), range(20, 60))
-    [(pack, features)] = models.policy.frame_loader.stream(trainer.make_packs([example]))
+    [(packed, features)] = models.policy.frame_loader.stream(pack([example.inputs], 1))
     policy = PeftModel.from_pretrained(AutoModelForImageTextToText.from_pretrained(qwen), tmp_path / "sft")
     expected = plain_score(policy, models.policy, observation, example.reply)
-    torch.testing.assert_close(models.reference.logprobs(pack, features, [example])[0], expected, atol=1e-4, rtol=0)
-    assert (models.lm.logprobs(pack, features, [example])[0] - expected).abs().max() > 0.1
+    torch.testing.assert_close(models.reference.logprobs(packed, features, [example])[0], expected, atol=1e-4, rtol=0)
+    assert (models.lm.logprobs(packed, features, [example])[0] - expected).abs().max() > 0.1
 
 
 def test_wandb_is_off_unless_asked_and_gets_a_table_with_frames(qwen, finished, questions, tmp_path, monkeypatch):
@@ -337,35 +345,57 @@ def test_a_job_may_keep_its_log_in_the_folder(tmp_path):
         Run({"output_dir": str(tmp_path / "slurm-1.out"), "resume_from_checkpoint": None})
 
 
-def test_one_process_trains_on_a_machine_with_several_gpus(sft, tmp_path, monkeypatch):
-    def seeing_eight(arguments, finish=TrainingArguments.__post_init__):
-        finish(arguments)
-        arguments._n_gpu = 8
-
-    monkeypatch.setattr(TrainingArguments, "__post_init__", seeing_eight)
-    sft(tmp_path, "--max_steps 1")
-    assert (tmp_path / "config.json").exists()
+def test_tensorboard_gets_the_metrics(sft, tmp_path):
+    reader = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    sft(tmp_path, "--report_to tensorboard --run_name first")
+    events = reader.EventAccumulator(str(tmp_path / "tensorboard/first")).Reload().Scalars("train/loss")
+    expected = {step["step"]: step["loss"] for step in logged(tmp_path)[0]}
+    assert {event.step: event.value for event in events} == pytest.approx(expected)
 
 
 def test_the_answers_file_of_the_training_set_stays_out_of_evaluation(data, tmp_path):
     (answers := tmp_path / "answers.json").write_text('{"q0": "C"}')
     training = DataConfig(data=str(data / "questions.jsonl"), answers_file=str(answers))
-    held_out = _eval_questions(SftConfig(output_dir="", data="", eval_data=training.data), training, ENV)
+    held_out = held_out_questions(SftConfig(output_dir="", data="", eval_data=training.data), training, ENV)
     assert (training.load()[0].answer, held_out[0].answer) == ("C", "A")
 
 
+LEAVING = """
+import atexit, sys
+import torch.distributed as dist
+from foveate.engine.config import EngineConfig
+from foveate.training.lifetime import running_stage
+import foveate.rl.grpo, foveate.sft.sft, foveate.training.loop
+
+assert "transformers.trainer" not in sys.modules
+atexit.register(lambda: print("open" if dist.is_initialized() else "closed"))
+dist.init_process_group(sys.argv[1], store=dist.HashStore(), rank=0, world_size=1)
+with running_stage(EngineConfig(model="", use_cpu=True)):
+    pass
+assert dist.is_initialized()
+with running_stage(EngineConfig(model="", use_cpu=True)):
+    if sys.argv[2] == "fails":
+        sys.exit()
+"""
+
+
 @pytest.mark.parametrize(
-    ("backend", "error", "closes"), [("nccl", None, True), ("nccl", InputError, False), ("gloo", InputError, True)]
+    ("backend", "stage", "group"),
+    [
+        ("fake", "fails", "open"),
+        pytest.param("fake", "ends", "closed", marks=pytest.mark.slow),
+        pytest.param("gloo", "fails", "closed", marks=pytest.mark.slow),
+    ],
 )
-def test_a_rank_that_fails_alone_does_not_wait_for_the_others(backend, error, closes):
-    with mock.patch("atexit.register") as register, suppress(InputError):
-        _fit(mock.Mock(**{"fit.side_effect": error}), None)
-    with mock.patch("foveate.training.ranks.dist", **{"get_backend.return_value": backend}) as dist:
-        register.call_args.args[0]()
-    assert dist.destroy_process_group.called == closes
+def test_a_rank_that_fails_alone_does_not_wait_for_the_others(backend, stage, group):
+    """torch's "fake" backend takes NCCL's place. The group lasts from stage to stage, until the process exits."""
+    code = f"import torch.testing._internal.distributed.fake_pg{LEAVING}"
+    env = os.environ | {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else None
+    done = subprocess.run([sys.executable, "-c", code, backend, stage], capture_output=True, text=True, env=env)
+    assert (done.returncode, done.stdout.strip()) == (0, group), done.stderr
 
 
 def test_a_launch_with_fsdp_is_refused(monkeypatch):
     monkeypatch.setenv("ACCELERATE_USE_FSDP", "true")
     with pytest.raises(InputError, match=r"FSDP .*zero2"):
-        zero_settings.__wrapped__()
+        zero_settings()

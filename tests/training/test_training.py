@@ -10,22 +10,26 @@ from foveate.env import EnvConfig, VideoEnv
 from foveate.errors import InputError
 from foveate.policy import ModelConfig, load_policy
 from foveate.rewards import RewardConfig, eager_reward
-from foveate.rl.objective import group_advantages
+from foveate.rl.advantages import group_advantages
 from foveate.sft.config import SftConfig
 from foveate.sft.dialogues import read_dialogues
-from foveate.sft.trainer import SftTrainer
+from foveate.sft.sft import Sft
+from foveate.training.loop import take_steps
 from foveate.training.master_weights import ReplicatedMasterWeights
-from runs import ENV, grpo_trainer, logged, models_for, plain_score, run
+from foveate.training.parts import assemble
+from foveate.training.schedule import Schedule
+from runs import ENV, first_gradient, fit, grpo_stage, logged, models_for, plain_score, run
 from safetensors.torch import load_file
 
 
-def assert_same_step(trainer, plain, loss):
+def assert_same_step(stage, plain, loss):
     loss.backward()
-    trainer.create_optimizer()
-    assert trainer.training_step().item() == pytest.approx(loss.item(), abs=1e-5)
-    assert len(trainer.masters.weights) == 26
-    for name, grad in zip(trainer.masters.weights, trainer.masters.grads):
+    found = first_gradient(stage)
+    assert found.loss == pytest.approx(loss.item(), abs=1e-5)
+    assert len(found.grads) == 26
+    for name, grad in found.grads.items():
         torch.testing.assert_close(grad, plain.get_parameter(name).grad, atol=1e-5, rtol=1e-4)
+    return found
 
 
 def test_sft_loss_is_the_mean_over_reply_tokens_of_the_prompts_that_rl_sees(qwen, data, tmp_path):
@@ -38,57 +42,66 @@ def test_sft_loss_is_the_mean_over_reply_tokens_of_the_prompts_that_rl_sees(qwen
         for turn in dialogue.turns:
             scores.append(plain_score(plain, models.policy, observation, models.policy.renderer.reply(turn.reply)))
             observation = env.step(turn.reply)[0]
-    assert_same_step(SftTrainer(models, dialogues, config), plain, -torch.cat(scores).mean())
+    assert_same_step(Sft(models, dialogues, config), plain, -torch.cat(scores).mean())
 
 
-def test_grpo_gradient_is_that_of_the_formula_on_the_sampled_tokens(tuned, questions, tmp_path):
-    trainer = grpo_trainer(tuned, questions, tmp_path, beta=0.3, micro_batch_tokens=600, gradient_checkpointing=True)
+@pytest.mark.parametrize(("constrain", "scale_rewards"), [(False, "group"), (True, "none")])
+def test_grpo_gradient_is_that_of_the_formula_on_the_sampled_tokens(
+    tuned, questions, tmp_path, constrain, scale_rewards
+):
+    settings = {"beta": 0.3, "micro_batch_tokens": 600, "gradient_checkpointing": True}
+    stage = grpo_stage(tuned, questions, tmp_path, constrain=constrain, scale_rewards=scale_rewards, **settings)
     plain, reference = (load_model(ModelConfig(model=tuned, use_cpu=True))[0] for _ in range(2))
     with torch.no_grad():
-        for model in (plain, trainer.models.network):  # Away from the reference, so that the KL has a gradient.
+        for model in (plain, stage.models.network):  # Away from the reference, so that the KL has a gradient.
             model.model.language_model.norm.weight.mul_(0.9)
     losses = []
-    for group in trainer.roll_out(0):
-        for trajectory, advantage in zip(
-            group, group_advantages([eager_reward(t, RewardConfig(), 4).total for t in group])
-        ):
-            env = VideoEnv([trajectory.question], ENV, trainer.models.policy.cost)
+    for group in stage.sample(0, Schedule.of(stage).items_of(0)):
+        returns = [eager_reward(trajectory, RewardConfig(), 4).total for trajectory in group]
+        for trajectory, advantage in zip(group, group_advantages(returns, scale_rewards)):
+            env = VideoEnv([trajectory.question], ENV, stage.models.policy.cost)
             observation, _ = env.reset()
             for turn in trajectory.turns:
-                scored = (trainer.models.policy, observation, turn.completion.example.reply)
-                p, q = plain_score(plain, *scored), plain_score(reference, *scored).detach()
+                example = turn.completion.example
+                assert (example.allowed is not None) == constrain
+                assert turn.valid or not constrain
+                scored = (stage.models.policy, observation, example.reply)
+                p = plain_score(plain, *scored, allowed=example.allowed)
+                q = plain_score(reference, *scored, allowed=example.allowed).detach()
                 losses.append(-(p - p.detach()).exp() * advantage + 0.3 * ((q - p).exp() - (q - p) - 1))
                 observation = env.step(turn.completion.text)[0]
-    assert_same_step(trainer, plain, torch.cat(losses).mean())
-    assert any(trainer.batch.advantages) and len(trainer.batch.packs) > 2
+    found = assert_same_step(stage, plain, torch.cat(losses).mean())
+    assert any(found.batch.advantages) and len(found.packs) > 2
 
 
 def test_training_uses_the_sampled_ids_and_not_their_text(qwen, questions, tmp_path):
-    trainer = grpo_trainer(qwen, questions, tmp_path)
-    groups, renderer = trainer.roll_out(0), trainer.models.policy.renderer
+    stage = grpo_stage(qwen, questions, tmp_path, constrain=False)
+    groups = stage.sample(0, [0, 1])
+    renderer = stage.models.policy.renderer
     sampled = [turn.completion for group in groups for trajectory in group for turn in trajectory.turns]
     assert any(renderer.reply(completion.text)[:-1] != completion.example.reply for completion in sampled)
-    assert trainer.score(groups).examples == [completion.example for completion in sampled]
+    stage.sample = lambda *_: groups
+    assert stage.make_batch(0, [0, 1], []).examples == [completion.example for completion in sampled]
 
 
 @pytest.mark.parametrize("flags", ["", "--use_peft", "--num_iterations 2"])
 def test_grpo_logs_everything_and_the_sampler_follows_the_updates(tuned, data, tmp_path, flags):
     flags += f" --max_steps 4 --learning_rate 2e-3 --questions_per_step 2 --eval_data {data}/questions.jsonl"
-    run("train_grpo", tuned, data / "questions.jsonl", tmp_path, flags + " --eval_steps 2 --num_generations 4")
+    run("train_grpo", tuned, data / "questions.jsonl", tmp_path, flags + " --eval_steps 3 --num_generations 4")
     steps, evaluations = logged(tmp_path)
     names = "accuracy turns frames invalid_rate kl entropy reward/gain reward/summary reward/stop reward/format"
-    assert {*names.split(), "time/decode", "time/backward"} <= steps[0].keys()
+    assert {*names.split(), "look_rate", "time/decode", "time/backward"} <= steps[0].keys()
     assert steps[0]["kl"] < 1e-9 and steps[2]["kl"] > 1e-4
     assert all(step.get("sampler_gap", 0) < 1e-4 for step in steps) and "sampler_gap" in steps[2]
     assert (steps[1]["clip_rate"] > 0) == ("num_iterations" in flags)
-    assert [entry["step"] for entry in evaluations] == [2, 4]
+    assert [entry["step"] for entry in evaluations] == [3, 4]
 
 
 def test_training_stops_if_sampler_and_trainer_disagree(tuned, questions, tmp_path):
-    trainer = grpo_trainer(tuned, questions, tmp_path, max_steps=1)
-    trainer.models.policy.lm.bias.normal_(std=8)
+    stage = grpo_stage(tuned, questions, tmp_path, max_steps=1)
+    stage.models.policy.lm.bias.normal_(std=8)
     with pytest.raises(InputError, match="foveate check"):
-        trainer.fit()
+        fit(stage)
 
 
 def test_bf16_keeps_updates_too_small_for_it():
@@ -102,18 +115,19 @@ def test_bf16_keeps_updates_too_small_for_it():
 
 
 def test_grpo_in_bf16_moves_fp32_masters(tuned, questions, tmp_path):
-    trainer = grpo_trainer(tuned, questions, tmp_path, bf16=True, max_steps=1)
-    trainer.fit()
-    for weight, master in trainer.masters.masters.items():
+    stage = grpo_stage(tuned, questions, tmp_path, bf16=True, max_steps=1)
+    with assemble(stage) as training:
+        assert list(take_steps(training)) == [1]
+    for weight, master in training.masters.masters.items():
         assert torch.equal(master.bfloat16(), weight) and not torch.equal(master, weight.float())
 
 
 def test_a_nan_gradient_changes_no_weight(tuned, questions, tmp_path):
-    trainer = grpo_trainer(tuned, questions, tmp_path, max_steps=1, learning_rate=0.1)
-    before = {name: weight.clone() for name, weight in trainer.models.network.state_dict().items()}
-    trainer.models.lm.body.norm.weight.register_hook(lambda grad: grad * torch.nan)
-    trainer.fit()
-    torch.testing.assert_close(trainer.models.network.state_dict(), before, atol=0, rtol=0)
+    stage = grpo_stage(tuned, questions, tmp_path, max_steps=1, learning_rate=0.1)
+    before = {name: weight.clone() for name, weight in stage.models.network.state_dict().items()}
+    stage.models.lm.body.norm.weight.register_hook(lambda grad: grad * torch.nan)
+    fit(stage)
+    torch.testing.assert_close(stage.models.network.state_dict(), before, atol=0, rtol=0)
     assert logged(tmp_path)[0][0]["skipped_steps"] == 1
 
 

@@ -1,20 +1,9 @@
-"""GRPO's mathematics."""
+"""The two terms of GRPO's loss, for each reply token."""
 
-from collections.abc import Sequence
-
-import numpy as np
 import torch
 
 _MAX_LOG_RATIO = 10.0
 """Where exponentials are cut off. A token that far from the reference would otherwise overflow the gradient."""
-
-
-def group_advantages(returns: Sequence[float]) -> np.ndarray:
-    """Standardize the returns of one question's episodes. Each counts once, however many turns it has."""
-    values = np.asarray(returns, np.float64)
-    if len(values) < 2 or np.ptp(values) == 0:
-        return np.zeros(len(values))
-    return (values - values.mean()) / (values.std(ddof=1) + 1e-4)
 
 
 def clipped_loss(
@@ -22,8 +11,10 @@ def clipped_loss(
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Each token's -min(r A, clip(r) A), and whether the clip holds it."""
     ratio = (logprobs - old_logprobs).clamp(max=_MAX_LOG_RATIO).exp()
-    free, clipped = ratio * advantages, ratio.clamp(1 - epsilon, 1 + epsilon) * advantages
-    return -torch.where(clipped < free, clipped, free), clipped < free
+    unclipped = ratio * advantages
+    clipped = ratio.clamp(1 - epsilon, 1 + epsilon) * advantages
+    is_clipped = clipped < unclipped
+    return -torch.where(is_clipped, clipped, unclipped), is_clipped
 
 
 def kl_estimate(logprobs: torch.Tensor, reference_logprobs: torch.Tensor) -> torch.Tensor:

@@ -1,0 +1,66 @@
+"""A GRPO run, from its settings to its model. All that needs no weights is checked before torch is imported."""
+
+from collections.abc import Sequence
+
+from ..env import EnvConfig, Question, VideoEnv
+from ..errors import InputError
+from ..plugins import load_plugins, look_up
+from ..policy import ModelConfig
+from ..rewards import REWARDS, RewardConfig
+from ..tasks import DataConfig
+from ..training.preflight import held_out_questions, unfinished_run
+from .config import GrpoConfig
+
+_MATCHABLE_WORDS = 10
+
+
+def train_grpo(
+    model: ModelConfig,
+    data: DataConfig,
+    config: GrpoConfig,
+    rewards: RewardConfig,
+    env: EnvConfig,
+    *,
+    questions: Sequence[Question] | None = None,
+    eval_questions: Sequence[Question] | None = None,
+) -> None:
+    """Train, or resume, the run in `config.output_dir`.
+
+    Args:
+        questions: Labelled questions to train on, in place of those of `data`.
+        eval_questions: Labelled questions to evaluate on, in place of those of `config.eval_data`.
+    """
+    model.require_local()
+    load_plugins(model.plugins)
+    if questions is None:
+        questions = data.load_labelled(all_videos=False)
+    require_earnable(questions, model, rewards, env)
+    run = unfinished_run([model, data, config, rewards], env, questions)
+    if run is None:
+        return
+    eval_questions = held_out_questions(config, data, env, eval_questions)
+
+    from ..training.lifetime import running_stage
+    from ..training.loop import train
+    from ..training.models import load_models
+    from .grpo import Grpo
+
+    with running_stage(model):
+        models = load_models(model, env, config, with_reference=config.beta > 0, plays=True)
+        train(Grpo(models, questions, config, rewards), run, eval_questions)
+        del models  # The end of the block frees them.
+
+
+def require_earnable(questions: Sequence[Question], model: ModelConfig, rewards: RewardConfig, env: EnvConfig) -> None:
+    """Refuse an agent that does not exist, and rewards that no episode could earn."""
+    VideoEnv(questions, env)
+    for name in rewards.reward_funcs:
+        look_up(REWARDS, "reward_funcs", name)
+    if rewards.grounding_weight and not (env.cite and any(question.evidence for question in questions)):
+        raise InputError("grounding_weight needs --cite, and questions with evidence spans; add them, or set it to 0")
+    wordy = sum(min(len(each.split()) for each in q.references) > _MATCHABLE_WORDS for q in questions)
+    if wordy > len(questions) / 2 and not (model.judge or rewards.reward_funcs):
+        raise InputError(
+            f"{wordy} of the {len(questions)} reference answers have over {_MATCHABLE_WORDS} words, which no reply "
+            "will match, so only looking would be paid for. Add --judge, --reward_funcs or --distractors"
+        )

@@ -1,0 +1,96 @@
+"""The training loop of both stages. It can be interrupted at any moment, and resumes from its newest checkpoint."""
+
+import signal
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..env import Question
+from ..evaluation import write_report
+from .checkpoints import checkpoint_step, resume, save_checkpoint
+from .faults import catching_sigterm, disk_advice
+from .gradients import accumulate_gradients, make_packs
+from .held_out import evaluate, needs_first_evaluation, play
+from .metrics import Metrics
+from .parts import Training, assemble
+from .ranks import gather, on_first_rank, print_on_rank0, rank_count
+from .run import Run
+from .schedule import Schedule
+from .stage import Stage
+
+
+def take_steps(training: Training, steps_done: int = 0) -> Iterator[int]:
+    """Train, and yield the number of each step once it is done. The first is 1."""
+    stage = training.stage
+    schedule = training.schedule
+    for number in range(steps_done // stage.updates_per_batch, schedule.batches):
+        items = schedule.items_of(number)
+        steps = schedule.steps_of(number)
+        batch = stage.make_batch(number, items, next_items=schedule.items_of(number + 1))
+        training.log.episodes(steps[0], batch.episodes)
+        packs = make_packs(training, batch)
+
+        for step in steps:
+            first_update = step == steps[0]
+            metrics = batch.metrics if first_update else Metrics()
+            packs, unreadable = accumulate_gradients(training, batch, packs, first_update, metrics)
+            training.skip_videos(step, items, batch.unreadable | unreadable)
+            metrics = metrics.over_ranks()
+            stage.check(step, metrics.means())
+            grad_norm = training.optimizer_step(step)
+            training.log_step(step, metrics, grad_norm)
+            yield step
+
+
+def run_loop(training: Training, run: Run, steps_done: int, eval_questions: Sequence[Question]) -> None:
+    """Take the remaining steps, and evaluate and save between them. After SIGTERM, save and exit."""
+    config = training.config
+    schedule = training.schedule
+    sigterm = threading.Event()
+    with catching_sigterm(sigterm):
+        if eval_questions and needs_first_evaluation(training, run, steps_done):
+            evaluate(training, run, steps_done, eval_questions)
+
+        for step in take_steps(training, steps_done):
+            # A checkpoint does not hold a batch, so the ranks stop only between two batches.
+            if schedule.is_between_batches(step) and any(gather(sigterm.is_set())):
+                save_checkpoint(training, run, step)
+                print_on_rank0(f"Stopped by SIGTERM, and saved {run.checkpoint(step)}. The same command resumes.")
+                sys.exit(128 + signal.SIGTERM)
+            if eval_questions and schedule.is_due(step, config.eval_steps):
+                evaluate(training, run, step, eval_questions)
+            if schedule.is_due(step, config.save_steps):
+                save_checkpoint(training, run, step)
+
+
+def train(stage: Stage[Any], run: Run, eval_questions: Sequence[Question] = (), shown: Sequence[Question] = ()) -> None:
+    """Train, and leave the model in the run's folder. The last step's episodes on `shown` go into the report."""
+    schedule = Schedule.of(stage)
+    gather(None)  # Every rank must have looked at the folder before the first one writes to it.
+    try:
+        with disk_advice(run.folder):
+            checkpoint = on_first_rank(lambda: run.claim(stage.models.fingerprint, rank_count()))
+            steps_done = checkpoint_step(checkpoint, run, schedule) if checkpoint else 0
+            if steps_done < schedule.steps:
+                with assemble(stage) as training:
+                    history = resume(training, checkpoint) if checkpoint else []
+                    training.log.start(steps_done, history, run.settings)
+                    run_loop(training, run, steps_done, eval_questions)
+                    training.log.speed(schedule.steps)
+                    training.log.episodes(schedule.steps, play(stage.models, shown, stage.config.constrain))
+            on_first_rank(lambda: _publish(run, run.checkpoint(schedule.steps)))
+    finally:
+        run.lock.release()
+
+
+def _publish(run: Run, last: Path) -> None:
+    best = run.best_model()
+    try:
+        write_report(run.folder)
+    finally:  # The model comes last, because it marks the run as finished.
+        run.publish(best.folder if best else last)
+    if best:
+        print_on_rank0(f"The best model is that of step {best.step}, with an eval_accuracy of {best.accuracy:.3g}.")
+    print_on_rank0(f"The model is in {run.folder}, beside its report.html.")

@@ -1,0 +1,122 @@
+"""The parts that the loop works with, and how they are put together."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from transformers.trainer_pt_utils import get_parameter_names
+
+from ..engine.out_of_memory import memory_advice
+from .config import TrainConfig
+from .faults import VideoWatch
+from .log import Log
+from .master_weights import MasterWeights, ReplicatedMasterWeights
+from .metrics import Metrics
+from .models import TrainingModels
+from .ranks import gather, print_on_rank0, zero_settings
+from .schedule import Schedule
+from .stage import Stage
+from .zero import ZeroMasterWeights
+
+_NOT_DECAYED = [r"bias", r"layernorm", r"rmsnorm", r"(?:^|\.)norm(?:$|\.)", r"_norm(?:$|\.)"]
+"""Patterns for the names of biases and norms, which transformers also leaves out of weight decay."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    """A stage under training. Every rank calls every method."""
+
+    stage: Stage[Any]
+    models: TrainingModels
+    config: TrainConfig
+    schedule: Schedule
+    learning_rate: Callable[[int], float]
+    masters: MasterWeights
+    log: Log
+    video_watch: VideoWatch
+
+    def optimizer_step(self, step: int) -> float:
+        """Update the weights, and return the gradient's norm."""
+        with self.models.policy.stopwatch("optimizer"), memory_advice("stepping", "the number of trained weights"):
+            grad_norm = self.masters.step(self.learning_rate(step))
+        if not math.isfinite(grad_norm):
+            print_on_rank0(f"Step {step} changed no weight: its gradient was not finite")
+        return grad_norm
+
+    def skip_videos(self, step: int, items: Sequence[int], unreadable: Mapping[str, str]) -> None:
+        """Name the videos that failed for the first time. If most of the latest ones failed, the run ends."""
+        own = {self.stage.videos[item]: None for item in items}
+        outcomes: dict[str, str | None] = {}
+        for part in gather(own | dict(unreadable)):
+            for path, error in part.items():
+                outcomes[path] = error or outcomes.get(path)
+        for path, error in self.video_watch.note(outcomes).items():
+            self.log.skipped_video(step, path, error)
+
+    def log_step(self, step: int, metrics: Metrics, grad_norm: float) -> None:
+        """`metrics` are those of all ranks. They are averaged over `logging_steps` steps."""
+        self.log.pending.include(metrics)
+        if step % self.config.logging_steps == 0:
+            times = Metrics()
+            for phase, seconds in self.models.policy.stopwatch.take().items():
+                times.add(f"time/{phase}", seconds, self.config.logging_steps)
+            latest = {
+                "grad_norm": grad_norm,
+                "learning_rate": self.learning_rate(step),
+                "skipped_videos": len(self.video_watch.failed),
+                "skipped_steps": step - self.masters.updates,
+                "epoch": step / self.schedule.steps_per_epoch,
+            }
+            self.log.training(step, latest | times.over_ranks().means())
+        self.log.advance()
+
+
+@contextmanager
+def assemble(stage: Stage[Any]) -> Iterator[Training]:
+    """Give a stage its optimizer and its log, for as long as the block lasts."""
+    config = stage.config
+    schedule = Schedule.of(stage)
+    optimizer = _adamw(stage.models.network, config)
+    learning_rate = schedule.learning_rates(optimizer)
+    with memory_advice("making the optimizer", "the number of trained weights (each takes 18 bytes)"):
+        masters = _master_weights(stage.models, optimizer, config)
+    with closing(masters), closing(Log(config, schedule.steps)) as log:
+        yield Training(
+            stage=stage,
+            models=stage.models,
+            config=config,
+            schedule=schedule,
+            learning_rate=learning_rate,
+            masters=masters,
+            log=log,
+            video_watch=VideoWatch(len(set(stage.videos))),
+        )
+
+
+def _trained_weights(network: torch.nn.Module) -> dict[str, torch.nn.Parameter]:
+    return {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
+
+
+def _adamw(network: torch.nn.Module, config: TrainConfig) -> torch.optim.AdamW:
+    weights = _trained_weights(network)
+    decayed = set(get_parameter_names(network, [torch.nn.LayerNorm], _NOT_DECAYED))
+    groups = [
+        {"params": [weights[name] for name in weights if name in decayed], "weight_decay": config.weight_decay},
+        {"params": [weights[name] for name in weights if name not in decayed], "weight_decay": 0.0},
+    ]
+    betas = (config.adam_beta1, config.adam_beta2)
+    return torch.optim.AdamW(groups, config.learning_rate, betas, config.adam_epsilon, fused=True)
+
+
+def _master_weights(models: TrainingModels, optimizer: torch.optim.Optimizer, config: TrainConfig) -> MasterWeights:
+    weights = _trained_weights(models.network)
+    zero = zero_settings()
+    if zero:
+        masters = ZeroMasterWeights(weights, optimizer, config.max_grad_norm, models.lm, zero)
+    else:
+        masters = ReplicatedMasterWeights(weights, optimizer, config.max_grad_norm)
+    masters.settle(0)
+    return masters

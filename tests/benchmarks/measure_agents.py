@@ -16,6 +16,8 @@ from foveate.env.protocol import answer_reply, select_reply
 from foveate.policy import ModelConfig, load_policy, roll_out
 from servers import calls, says, serving, text_of
 
+SUMMARY = "P: a O: b H: c U: d R: e"
+
 
 def question(path, number=0):
     return Question(id=str(number), video_path=str(path), question="What?", options=("x", "y"), answer="A")
@@ -32,7 +34,7 @@ def throughput(folder):
             wait = rng.uniform(0.1, 3)
             waits.append(wait)
             time.sleep(wait)
-            return says(answer_reply("A") if "must answer" in text_of(body) else select_reply([1], "P: O: H: U: R:"))
+            return says(answer_reply("A") if "must answer" in text_of(body) else select_reply([1], SUMMARY))
 
         with serving(reply) as server:
             policy = load_policy(ModelConfig(model="m", base_url=server.url), EnvConfig(max_turns=turns))

@@ -33,9 +33,9 @@ def results(folder):
     return json.loads(Path(folder, "results.json").read_text())
 
 
-def replying(*replies):
+def replying(*replies, env_config=None):
     """The answers to q0, q1, … are A, B, C, A."""
-    return Scripted(lambda request: replies[int(request.question_id[1:])])
+    return Scripted(lambda request: replies[int(request.question_id[1:])], env_config)
 
 
 def many(questions, count):
@@ -83,7 +83,9 @@ def test_a_reply_outside_the_protocol_is_read_as_a_person_would(reply, answer):
 
 
 def test_a_free_form_answer_scores_and_is_still_an_invalid_reply(questions, tmp_path):
-    found = evaluate(replying("A or B", answer_reply("B"), "Based on the frames, (C)", "B"), questions, tmp_path)
+    asks_for_tags = EnvConfig(agent="uniform", plain_prompt=False)
+    policy = replying("A or B", answer_reply("B"), "Based on the frames, (C)", "B", env_config=asks_for_tags)
+    found = evaluate(policy, questions, tmp_path)
     assert [record["answer"] for record in records(tmp_path)] == [None, "B", "C", "B"]
     assert (found["accuracy"], found["invalid_rate"], found["free_form"]) == (0.5, 0.75, 2)
     assert (found["right"], found["wrong"], found["unanswered"], found["errors"]) == (2, 1, 1, 0)
@@ -130,7 +132,7 @@ def test_another_run_is_refused_with_the_difference_and_nothing_is_lost(question
 
     (tmp_path / "other").mkdir()
     (tmp_path / "other/results.json").write_text("mine")
-    with pytest.raises(InputError, match="would be lost"):
+    with pytest.raises(InputError, match=r"already holds results\.json, which is not from this run"):
         evaluate(replying(*"ABCA"), questions, tmp_path / "other")
 
 

@@ -53,7 +53,7 @@ def evaluated(questions, tmp_path_factory):
         if request.question_id == "q3":
             return VideoError(HOSTILE)
         if request.turn == 0:
-            return select_reply([5, 6], f"P: three frames O: {HOSTILE} H: red U: when R: to see", "look")
+            return select_reply([5, 6], f"P: {HOSTILE} O: a red wall H: red U: when R: to see", "look")
         return "It is (C)" if request.question_id == "q2" else answer_reply("A", HOSTILE)
 
     asked = [replace(q, categories=(("type", kind),)) for q, kind in zip(questions, [HOSTILE, "why", "why", "how"])]

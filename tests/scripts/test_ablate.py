@@ -47,7 +47,7 @@ def test_every_shipped_variant_is_planned_and_differs_as_it_says(command, monkey
 
 
 def test_a_folder_of_another_run_is_left_alone(command, tmp_path):
-    with pytest.raises(SystemExit, match="holds no ablation"):
+    with pytest.raises(SystemExit, match="which is not from this run"):
         main([*command, "--output_dir", "."])
 
 

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from ..engine.language_model import PackedLM
+from ..engine.out_of_memory import memory_advice
 from ..env import EnvConfig, Observation, Question, TokenCost, VideoEnv, write_video
 from ..env.config import AGENTS
 from ..env.protocol import select_reply
@@ -61,7 +62,8 @@ def require_parity(policy: LocalPolicy, trained: PackedLM | None = None) -> None
         lm = copy.copy(policy.lm)
         lm.compiled = False  # Nothing else would use a compiled backward pass for these few weights.
         weights = _outer_matrices(lm)
-    differences = _differences(policy, lm, weights)
+    with memory_advice("checking the fast path", "max_pixels, or pass --check false"):
+        differences = _differences(policy, lm, weights)
     # The check's cache and graphs would otherwise be counted as used when the memory for training is planned.
     gc.collect()
     torch.cuda.empty_cache()

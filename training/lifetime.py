@@ -7,12 +7,14 @@ from contextlib import contextmanager
 import torch
 
 from ..engine.config import EngineConfig
+from ..process import configure_process
 from .ranks import exit_alone_on_failure, join_ranks
 
 
 @contextmanager
 def running_stage(config: EngineConfig) -> Iterator[None]:
     """Join the other ranks. At the end, free the memory of the models that nothing refers to any more."""
+    configure_process()
     join_ranks(config)
     gc.collect()
     gc.freeze()  # Otherwise every full collection walks the millions of objects that the libraries hold.

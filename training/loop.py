@@ -9,13 +9,15 @@ from typing import Any
 
 from ..env import Question
 from ..evaluation import write_report
+from ..policy.check import require_parity
 from .checkpoints import checkpoint_step, resume, save_checkpoint
 from .faults import catching_sigterm, disk_advice
 from .gradients import accumulate_gradients, make_packs
 from .held_out import evaluate, needs_first_evaluation, play
 from .metrics import Metrics
+from .models import TrainingModels
 from .parts import Training, assemble
-from .ranks import gather, on_first_rank, print_on_rank0, rank_count
+from .ranks import gather, on_first_rank, print_on_rank0, rank_count, run_on_all_ranks, zero_settings
 from .run import Run
 from .schedule import Schedule
 from .stage import Stage
@@ -74,6 +76,8 @@ def train(stage: Stage[Any], run: Run, eval_questions: Sequence[Question] = (), 
             checkpoint = on_first_rank(lambda: run.claim(stage.models.fingerprint, rank_count()))
             steps_done = checkpoint_step(checkpoint, run, schedule) if checkpoint else 0
             if steps_done < schedule.steps:
+                if stage.config.check and stage.models.lm.device.type == "cuda":
+                    run_on_all_ranks(lambda: _check_fast_path(stage.models))
                 with assemble(stage) as training:
                     history = resume(training, checkpoint) if checkpoint else []
                     training.log.start(steps_done, history, run.settings)
@@ -83,6 +87,13 @@ def train(stage: Stage[Any], run: Run, eval_questions: Sequence[Question] = (), 
             on_first_rank(lambda: _publish(run, run.checkpoint(schedule.steps)))
     finally:
         run.lock.release()
+
+
+def _check_fast_path(models: TrainingModels) -> None:
+    zero = zero_settings()
+    will_be_sharded = zero is not None and zero["stage"] == 3  # Then no update runs the compiled layers.
+    with models.sampling() as policy:
+        require_parity(policy, trained=None if will_be_sharded else models.lm)
 
 
 def _publish(run: Run, last: Path) -> None:

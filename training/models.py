@@ -15,6 +15,7 @@ from peft import LoraConfig, PeftModel, get_peft_model
 from peft.tuners.lora import LoraLayer
 
 from ..engine.loading import load_model
+from ..engine.lora import merge_lora, merged_weight
 from ..engine.models.families import Family, family_of
 from ..engine.out_of_memory import memory_advice
 from ..env import EnvConfig
@@ -40,7 +41,9 @@ class TrainingModels:
         family = family_of(model.config.to_dict())
         self._samples = _sample_values(model)
         if isinstance(model, PeftModel) and config.use_peft is False:
-            model = model.merge_and_unload()  # pyright: ignore[reportCallIssue]
+            model = merge_lora(model)
+        if isinstance(_network(model).lm_head, LoraLayer):  # The loss reads the head's own weight, without an adapter.
+            raise InputError("a LoRA on lm_head cannot be trained further; set use_peft to false, or merge it first")
         if not isinstance(model, PeftModel):
             model.requires_grad_(not config.use_peft)
         tower = family.tower_weights(_network(model))
@@ -159,7 +162,7 @@ def _current_value(module: Any, key: str) -> torch.Tensor:
     """A weight as the sampler needs it: the trainer's own memory, or a copy with the LoRA merged in."""
     with _gathered(list(module.parameters())):
         if isinstance(module, LoraLayer):
-            return module.get_base_layer().weight + module.get_delta_weight("default")  # pyright: ignore
+            return merged_weight(module)
         weight = getattr(module, key)
         return weight.data.clone() if hasattr(weight, "ds_id") else weight.data
 

@@ -1,7 +1,8 @@
 """Master weights, gradients and Adam's state, sharded over the ranks by DeepSpeed's ZeRO."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from ..engine.packing import pack
 from ..engine.sequences import Example, Tokens
 from ..errors import InputError
 from .master_weights import MasterWeights
-from .ranks import rank, rank_count
+from .ranks import PATIENCE, rank, rank_count
 
 _BUCKET = 2 * 10**8
 """Elements reduced at once."""
@@ -61,7 +62,12 @@ class ZeroMasterWeights(MasterWeights):
         outside = [name for name, weight in weights.items() if weight not in inside]
         if outside:
             raise InputError(f"DeepSpeed trains only the language model, and {outside[0]} is outside it")
-        zero = {"reduce_bucket_size": min(_BUCKET, trained), "stage3_max_live_parameters": _LIVE} | zero
+        defaults = {
+            "reduce_bucket_size": min(_BUCKET, trained),
+            "stage3_max_live_parameters": _LIVE,
+            "parameter_alignment": True,  # Compiled kernels assume that every weight starts at a multiple of 16 bytes.
+        }
+        zero = defaults | zero
         largest = lm.head.weight.numel()
         itemsize = lm.dtype.itemsize
         self.transient_bytes = itemsize * 3 * max(zero["reduce_bucket_size"], min(largest, trained))
@@ -80,6 +86,8 @@ class ZeroMasterWeights(MasterWeights):
             "zero_force_ds_cpu_optimizer": False,  # torch's fused AdamW needs no compiler.
         }
         self.engine: Any = deepspeed.initialize(model=module, optimizer=optimizer, config=config)[0]
+        # DeepSpeed reduces in a process group of its own, which it makes with the default timeout of ten minutes.
+        self.engine.data_parallel_group.set_timeout(PATIENCE)
 
     def forward(self, compute: Callable[[], torch.Tensor]) -> torch.Tensor:
         # Recomputing a layer normally ends at the last tensor that it needs. That would skip ZeRO-3's closing hooks,
@@ -103,10 +111,8 @@ class ZeroMasterWeights(MasterWeights):
 
     def settle(self, updates: int) -> None:
         # DeepSpeed cannot step without gradients. Compiled, so small a pass would tune the kernels for its size.
-        compiled = self.lm.compiled
-        self.lm.compiled = False
-        self.idle()
-        self.lm.compiled = compiled
+        with _uncompiled(self.lm):
+            self.idle()
         super().settle(updates)
         if not self.shards_weights:  # By itself it finds the moments of the first group of weights only.
             self.engine.optimizer._relink_hp_params_optimizer_state()
@@ -132,3 +138,16 @@ class ZeroMasterWeights(MasterWeights):
     def _step(self) -> float:
         self.engine.step()
         return float(self.engine.get_global_grad_norm()) if self.engine.was_step_applied() else math.nan
+
+
+@contextmanager
+def _uncompiled(lm: PackedLM) -> Iterator[None]:
+    """Switch the compiler off for the language model and for its tower."""
+    compiled = [part for part in (lm, lm.tower) if part and part.compiled]
+    for part in compiled:
+        part.compiled = False
+    try:
+        yield
+    finally:
+        for part in compiled:
+            part.compiled = True

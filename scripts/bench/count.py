@@ -29,7 +29,9 @@ class Counter(TorchDispatchMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self.flops = self.bytes = self.peak = 0
+        self.flops = 0
+        self.bytes = 0
+        self.peak = 0
         self.pairs: dict[int, int] = {}
         """Query-key pairs of each attention plan, by the address of its host tensor."""
         self._live: set[int] = set()
@@ -43,13 +45,7 @@ class Counter(TorchDispatchMode):
         if function is torch.ops.aten._to_copy.default and args[0].is_meta and str(kwargs.get("device")) == "cpu":
             return torch.full(args[0].shape, 100, dtype=args[0].dtype)  # The host reads a sampled token.
         out = function(*args, **kwargs)
-        if formula := flop_registry.get(function._overloadpacket):
-            self.flops += formula(*args, **kwargs, out_val=out)
-        elif function.name().startswith("foveate::flash"):
-            q, *_, longest = args[1] if "backward" in function.name() else args[:6]
-            self.flops += (10 if "backward" in function.name() else 4) * self.pairs[longest.data_ptr()] * q[0].numel()
-        elif function.name() == "foveate::look_up":
-            self.flops += 4 * args[0].numel() * args[3].shape[1]  # As if every row were of the longest length.
+        self.flops += self._flops_of(function, args, kwargs, out)
         for tensor in tree_leaves(out):
             if isinstance(tensor, torch.Tensor) and tensor.is_meta:
                 self._track(tensor.untyped_storage())
@@ -57,8 +53,30 @@ class Counter(TorchDispatchMode):
 
     def plan(self, segments: Any, causal: bool, device: torch.device, _: torch.dtype) -> FlashSegments:
         plan = FlashSegments.plan(segments, causal, device)
-        self.pairs[plan.longest.data_ptr()] = sum(n * len(path) - causal * n * (n - 1) // 2 for n, path in segments)
+        pairs = sum(count * len(path) for count, path in segments)
+        if causal:
+            pairs -= sum(count * (count - 1) // 2 for count, _path in segments)
+        self.pairs[plan.longest.data_ptr()] = pairs
         return plan
+
+    def _flops_of(self, function: Any, args: Any, kwargs: dict[str, Any], out: Any) -> int:
+        """Attention takes two matrix products in the forward pass, and five in the backward pass."""
+        if function._overloadpacket in flop_registry:
+            return flop_registry[function._overloadpacket](*args, **kwargs, out_val=out)
+        match function.name():
+            case "foveate::flash":
+                q, *_, longest = args[:6]
+                return 4 * self.pairs[longest.data_ptr()] * q[0].numel()
+            case "foveate::flash_backward":
+                q, *_, longest = args[1]
+                return 10 * self.pairs[longest.data_ptr()] * q[0].numel()
+            case "foveate::look_up":
+                q, _, _, table = args[:4]
+                return 4 * q.numel() * table.shape[1]  # Every row is charged as if it were the longest.
+            case "aten::addmm_":  # The registry knows only the form that returns a new tensor.
+                _, left, right = args[:3]
+                return 2 * left.numel() * right.shape[1]
+        return 0
 
     def _track(self, storage: Any) -> None:
         if storage._cdata not in self._live:
@@ -74,8 +92,11 @@ class Counter(TorchDispatchMode):
 
 def count_step(shape: Shape, folder: Path) -> dict[str, Any]:
     """The compiler's graphs run unfused, so the same activations are kept and a little more is in flight."""
-    work, counter, compile = Workload(shape, folder), Counter(), partial(torch.compile, backend="aot_eager")
-    work.device, work.dtype = torch.device("meta"), torch.bfloat16
+    work = Workload(shape, folder)
+    work.device = torch.device("meta")
+    work.dtype = torch.bfloat16
+    counter = Counter()
+    compile = partial(torch.compile, backend="aot_eager")
     with (
         mock.patch("torch.compile", lambda function, fullgraph, options: compile(function, fullgraph=fullgraph)),
         mock.patch("torch.is_autocast_enabled", lambda *_: False),
@@ -91,17 +112,18 @@ def count_step(shape: Shape, folder: Path) -> dict[str, Any]:
         models = TrainingModels(*work.model(), model, shape.env_config, config, with_reference=True)
         weights = {name: weight for name, weight in models.network.named_parameters() if weight.requires_grad}
         masters = ReplicatedMasterWeights(weights, torch.optim.AdamW(weights.values()), config.max_grad_norm)
-        moments = [torch.empty_like(master) for master in [*masters.masters.values()] * 2]
+        moments = [master.new_empty(2, *master.shape) for master in masters.masters.values()]
         card = 0.96 * shape.memory_gb * 2**30 if shape.memory_gb else _CARD_BYTES
         _step(models, work, lambda longest: choose_budget(models.lm, config, longest, int(card - counter.bytes)))
-        del moments
+        del moments  # Until here, Adam's two moments count as held.
     return {"pflop": float(counter.flops) / 1e15, "peak_gb": counter.peak / 2**30}
 
 
 def _step(models: TrainingModels, work: Workload, budget_for: Any) -> None:
     models.policy.sampler.prefill_tokens = 16384
     models.policy.complete = work.scripted(models.policy.complete)  # pyright: ignore[reportAttributeAccessIssue]
-    questions, sampling = work.questions(0, work.shape.questions), SamplingConfig(temperature=1, constrain=False)
+    questions = work.questions(0, work.shape.questions)
+    sampling = SamplingConfig(temperature=1, constrain=False)
     with models.sampling() as policy:
         played = list(roll_out(policy, questions, sampling, episodes=len(work.shape.episode_turns), probe=True))
     examples: Any = [turn.completion.example for trajectory in played for turn in trajectory.turns]
@@ -109,10 +131,9 @@ def _step(models: TrainingModels, work: Workload, budget_for: Any) -> None:
         example.reply[0] = 100 + number  # Sampled replies differ, so they share nothing.
     budget = budget_for(max(len(example.inputs) for example in examples))
     models.lm.checkpointed_layers = budget.checkpointed_layers
-    for each, features in models.policy.frame_loader.stream(
-        pack([example.inputs for example in examples], budget.tokens)
-    ):
-        assert models.reference
+    assert models.reference
+    packs = pack([example.inputs for example in examples], budget.tokens)
+    for each, features in models.policy.frame_loader.stream(packs):
         with torch.no_grad():
             models.reference.logprobs(each, features, examples)
         models.lm.logprobs(each, features, examples)[0].sum().backward()
@@ -120,13 +141,18 @@ def _step(models: TrainingModels, work: Workload, budget_for: Any) -> None:
 
 def _first_step_for_all(counter: Counter) -> Any:
     """Decoding steps of one batch size are alike, so the first is run and the others are charged the same."""
-    advance, known = DecodeStep.advance, {}
+    advance = DecodeStep.advance
+    logits = {}
+    flops = {}
 
     def charged(decode_step: DecodeStep, tokens: torch.Tensor) -> torch.Tensor:
-        key, before = (decode_step.capacity, len(tokens)), counter.flops
-        if key not in known:
-            known[key] = advance(decode_step, tokens), counter.flops - before
-        counter.flops = before + known[key][1]
-        return known[key][0]
+        sizes = (decode_step.capacity, len(tokens))
+        if sizes in logits:
+            counter.flops += flops[sizes]
+        else:
+            before = counter.flops
+            logits[sizes] = advance(decode_step, tokens)
+            flops[sizes] = counter.flops - before
+        return logits[sizes]
 
     return charged

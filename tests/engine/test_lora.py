@@ -4,9 +4,12 @@ import pytest
 import torch
 from foveate.engine.loading import load_model
 from foveate.engine.lora import merge_lora, merged_weight
+from foveate.errors import InputError
 from foveate.policy import ModelConfig, load_policy
 from foveate.scripts.cli import main
+from foveate.training.config import TrainConfig
 from peft import LoraConfig, get_peft_model
+from runs import models_for
 from transformers import AutoModelForImageTextToText
 
 IDS = torch.arange(10, 40)[None]
@@ -113,3 +116,28 @@ def test_merge_in_bf16_writes_the_weights_that_a_policy_samples_from(qwen, tmp_p
     written = AutoModelForImageTextToText.from_pretrained(tmp_path / "merged")
     sampled = load_policy(ModelConfig(model=str(tmp_path / "lora"), use_cpu=True, bf16=True)).lm.network
     torch.testing.assert_close(written.state_dict(), sampled.state_dict(), atol=0, rtol=0)
+
+
+@torch.no_grad()
+def test_a_young_lora_reaches_the_sampler_in_training(qwen, tmp_path):
+    models = models_for(qwen, TrainConfig(output_dir=str(tmp_path), use_peft=True), bf16=True)
+    layers = {name: layer for name, layer in models.network.named_modules() if hasattr(layer, "lora_B")}
+    for layer in layers.values():
+        layer.lora_B["default"].weight.normal_(std=1e-4)
+    before = torch.cat([layer.weight.flatten() for layer in layers.values()])
+    change = torch.cat([layer.get_delta_weight("default").flatten() for layer in layers.values()])
+    with models.sampling() as policy:
+        after = torch.cat([policy.lm.network.get_submodule(name).weight.flatten() for name in layers])
+    assert share_kept(before, after, change) == pytest.approx(1, abs=0.05)
+    assert share_kept(before, before + change, change) < 0.5
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_training_merges_a_lora_on_the_head_or_refuses_it(qwen, tmp_path):
+    lora = with_lora(qwen, target_modules=["lm_head"], init_lora_weights=False)
+    lora.save_pretrained(tmp_path, save_embedding_layers=False)
+    with pytest.raises(InputError, match=r"lm_head.*use_peft"):
+        models_for(str(tmp_path), TrainConfig(output_dir=""))
+    network = models_for(str(tmp_path), TrainConfig(output_dir="", use_peft=False)).network
+    assert torch.equal(network.get_input_embeddings().weight, lora.get_input_embeddings().weight)
+    assert torch.equal(network.lm_head.weight, merged_weight(lora.get_output_embeddings()))

@@ -16,7 +16,7 @@ import xxhash
 
 logger = logging.getLogger(__name__)
 
-_PATIENCE_S = 10.0
+_PATIENCE_S = 10
 """How long one operation may take. After that the disk counts as locked or gone."""
 _RESERVED_BYTES = 2**31
 """Free space that is left alone, so that the store is never what fills a disk."""

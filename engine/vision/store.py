@@ -107,7 +107,9 @@ class EmbeddingStore:
         decoder = decoder_fingerprint(frame.video.decoder)
         return digest([self._tower_fingerprint, decoder, content, float(frame.time_s), frame.region, frame.size])
 
-    def _put_when_copied(self, frame: Frame, features: torch.Tensor, copied: torch.cuda.Event | None) -> None:
+    def _put_when_copied(
+        self, frame: Frame, features: torch.Tensor, copied: torch.cuda.Event | torch.Event | None
+    ) -> None:
         try:
             if copied is not None:
                 copied.synchronize()

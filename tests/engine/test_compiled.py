@@ -9,6 +9,7 @@ import pytest
 import torch
 from foveate.engine.device import maybe_compiled
 from foveate.engine.loading import load_model
+from foveate.engine.logprobs import AllowedTokens, token_logprobs
 from foveate.env import EnvConfig
 from foveate.policy import ModelConfig
 from foveate.rewards import RewardConfig
@@ -52,9 +53,29 @@ def test_uneven_steps_do_not_recompile(request, traced, questions, tmp_path, nam
         clock.tick()
         for _ in take_steps(training):
             clock.tick()
-    # The vision block, prefill, decoding, picking, the reference and the update; a trained tower's block again.
-    assert [count - clock.compilations[0] for count in clock.compilations[1:]] == [6 + tower] * 4
+    # The vision block, prefill, decoding, picking, the reference, the update, and the softmax forward and backward.
+    graphs = 9 if tower else 8  # A trained tower's block is compiled again, with gradients.
+    assert [count - clock.compilations[0] for count in clock.compilations[1:]] == [graphs] * 4
     assert all(entry["sampler_gap"] < 1e-4 for entry in training.log.history)
+
+
+def test_the_masked_softmax_compiles_once_for_any_number_of_tokens(traced):
+    weight = torch.randn(100, 8, requires_grad=True)
+    bitmasks = torch.tensor([[-1, -1, -1, -1], [-1, 0, 0, 0]], dtype=torch.int32)
+
+    def results(hidden, compiled):
+        targets = torch.arange(len(hidden)) % 32
+        allowed = AllowedTokens(bitmasks, targets % 2)
+        logprobs, entropy = token_logprobs(
+            hidden, weight, torch.zeros(100), targets, temperature=0.9, allowed=allowed, compiled=compiled
+        )
+        return logprobs, entropy, *torch.autograd.grad(logprobs.sum(), (hidden, weight))
+
+    results(torch.randn(4, 8, requires_grad=True), compiled=True)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        for tokens in (1, 2, 100, 300):
+            hidden = torch.randn(tokens, 8, requires_grad=True)
+            torch.testing.assert_close(results(hidden, compiled=True), results(hidden, compiled=False))
 
 
 def test_the_triton_kernel_equals_plain_attention():

@@ -202,6 +202,17 @@ def test_a_faulty_store_is_named_once_and_changes_no_reply(fault, qwen, question
         assert play(policy_of(qwen), questions[:1]) == (expected, 0)
 
 
+def test_a_read_only_store_is_named_once(folder, monkeypatch, caplog):
+    DiskCache(folder, 2**20).set("key", b"value")
+    connect = sqlite3.connect  # Permissions would not stop root.
+    monkeypatch.setattr(sqlite3, "connect", lambda path, **how: connect(f"file:{path}?mode=ro", uri=True, **how))
+    cache = DiskCache(folder, 2**20)
+    cache.set("other", b"value")
+    assert cache.get("other") is None
+    [warning] = store_warnings(caplog)
+    assert "readonly" in warning
+
+
 def test_an_entry_is_never_unpickled_nor_taken_for_another_keys(folder):
     class Marker:
         def __reduce__(self):
@@ -254,3 +265,24 @@ def test_a_process_killed_in_mid_write_leaves_the_store_usable(folder, moment, c
     cache.set("cut", LARGE)
     assert cache.get("cut") == LARGE
     assert not store_warnings(caplog)
+
+
+SHARER = """
+import runpy, sys, threading, diskcache
+from pathlib import Path
+cache = runpy.run_path(sys.argv[1])["DiskCache"](Path(sys.argv[2]), 2**26)
+for number in range(50):
+    cache.set(f"{sys.argv[3]} {number}", bytes([number]) * 2**16)
+assert cache.works
+
+cache.get.__globals__["_PATIENCE_S"] = 0.1
+diskcache.Cache.get = lambda *_: threading.Event().wait()
+assert cache.get("any") is None
+"""
+
+
+def test_processes_share_a_store_and_exit_though_its_disk_hangs(folder):
+    processes = [subprocess.Popen([sys.executable, "-c", SHARER, disk.__file__, str(folder), name]) for name in "abc"]
+    assert [process.wait() for process in processes] == [0, 0, 0]
+    cache = DiskCache(folder, 2**26)
+    assert all(cache.get(f"{name} {number}") == bytes([number]) * 2**16 for name in "abc" for number in range(50))

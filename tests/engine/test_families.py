@@ -38,22 +38,27 @@ def plain(folder):
 def tower_of(folder):
     """Its weights as one vector, with any LoRA merged in."""
     model = plain(folder)
-    model = model.merge_and_unload() if hasattr(model, "peft_config") else model
+    if hasattr(model, "peft_config"):
+        model = model.merge_and_unload()
     return torch.cat([weight.flatten() for weight in MODEL_TYPES[model.config.model_type].tower_weights(model)])
 
 
 @pytest.mark.parametrize("flags", ["--train_vision", "--use_peft"])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_each_family_trains_saves_reloads_and_is_evaluated(request, family, flags, data, questions, tmp_path):
-    start, short = request.getfixturevalue(family), tmp_path / "short.jsonl"
+    start = request.getfixturevalue(family)
+    short = tmp_path / "short.jsonl"
     write_questions(short, [replace(questions[0], id="short")])  # Scripted, so that its episodes differ in reward.
     run("train_sft", start, data / "dialogues.jsonl", tmp_path / "sft", f"{SFT} {flags}")
     paths = f"--model {tmp_path}/sft --data {short} --output_dir {tmp_path}/grpo"
     run_commands([f"train_grpo {paths} --use_cpu {GRPO} {flags}".split()])
     run("eval", tmp_path / "grpo", data / "questions.jsonl", tmp_path / "eval", "--max_turns 1")
-    taught, played = logged(tmp_path / "sft")[0], logged(tmp_path / "grpo")[0]
-    assert taught[-1]["loss"] < taught[0]["loss"] and all(step["sampler_gap"] < 1e-4 for step in played)
-    assert played[0]["kl"] < 1e-9 and played[1]["kl"] > 1e-5
+    taught = logged(tmp_path / "sft")[0]
+    played = logged(tmp_path / "grpo")[0]
+    assert taught[-1]["loss"] < taught[0]["loss"]
+    assert all(step["sampler_gap"] < 1e-4 for step in played)
+    assert played[0]["kl"] < 1e-9
+    assert played[1]["kl"] > 1e-5
     results = json.loads((tmp_path / "eval/results.json").read_text())
     assert (results["questions"], results["errors"]) == (4, 0)
     assert torch.equal(tower_of(tmp_path / "grpo"), tower_of(start)) == (flags == "--use_peft")
@@ -103,22 +108,26 @@ def test_train_vision_is_refused_for_a_lora_that_lacks_the_tower(qwen, tmp_path)
 def test_the_towers_activations_stay_within_the_budget(qwen, questions):
     config = SftConfig(output_dir="", data="", train_vision=True)
     lm = models_for(qwen, config).lm
-    tower, frames = lm.tower, VideoEnv(questions[:1], ENV).reset()[0].frames
-    free, activations = 2**29 + 2**25, tower.bytes_per_token[1]
+    tower = lm.tower
+    frames = VideoEnv(questions[:1], ENV).reset()[0].frames
+    free = 2**29 + 2**25
+    _, activations = tower.bytes_per_token
     budget = choose_budget(lm, config, 100, free)
     assert 0 < budget.tower_tokens * activations < 2**25
     assert activations > 2 * 4 * 4 * (3 * 32 + 2 * 44)  # blocks, patches, bytes; at least q, k, v and the MLP's two
     assert budget.tokens < choose_budget(lm.on(lm.network, False), config, 100, free).tokens
 
-    kept, pixels = [], [tower.family.preprocess(frame.pixels()) for frame in frames]
+    kept = []
+    pixels = [tower.preprocess(frame.pixels()) for frame in frames]
     with torch.autograd.graph.saved_tensors_hooks(lambda x: kept.append(x.nbytes) or x, lambda x: x):
         features = tower(frames, pixels)
-    assert features[0].requires_grad and sum(kept) == 0
+    assert features[0].requires_grad
+    assert sum(kept) == 0
 
 
-@pytest.mark.parametrize("decoder", ["qwen3", "llama"])
-def test_parity_with_internvls_other_decoders(lm, tmp_path):
-    assert_parity(write_internvl(tmp_path, lm), tmp_path, 1024, tower=True)
+@pytest.mark.parametrize("text_type", ["qwen3", "llama"])
+def test_parity_with_internvls_other_language_models(text_type, tmp_path):
+    assert_parity(write_internvl(tmp_path, text_type), tmp_path, 1024, tower=True)
 
 
 def test_dynamic_rope_reads_no_position_and_is_refused_where_it_would_scale(questions, tmp_path):
@@ -166,4 +175,5 @@ def test_an_unsupported_model_gets_the_list_of_supported_ones(config, advice, tm
     (tmp_path / "config.json").write_text(json.dumps(config))
     with pytest.raises(InputError, match=advice) as refusal:
         load_policy(str(tmp_path))
-    assert all(f"{name}, such as" in str(refusal.value) for name in MODEL_TYPES) and len(MODEL_TYPES) == len(FAMILIES)
+    assert all(f"{name}, such as" in str(refusal.value) for name in MODEL_TYPES)
+    assert len(MODEL_TYPES) == len(FAMILIES)

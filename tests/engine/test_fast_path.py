@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 import torch
 from foveate.engine.attention import PaddedSegments
-from foveate.engine.packing import pack
+from foveate.engine.packing import pack, tree_size
 from foveate.engine.plain import chat_messages, processor_inputs
+from foveate.engine.sampling.jobs import Job
 from foveate.engine.sampling.tokens import pick
-from foveate.engine.sequences import Tokens
+from foveate.engine.sequences import Example, Tokens
 from foveate.env import Frame, Video
 from foveate.policy import SamplingConfig, roll_out
 from hypothesis import given, settings
@@ -36,32 +37,35 @@ def test_parity_on_the_hub_layout(hub_qwen, tmp_path):
 
 def test_ids_pixels_probes_and_bans_with_qwens_vocabulary(hub_qwen, questions):
     policy = cpu_policy(hub_qwen)
-    observation, tokenizer = first_observation(policy, questions[1]), policy.renderer.tokenizer
+    observation = first_observation(policy, questions[1])
+    tokenizer = policy.renderer.tokenizer
     expected = processor_inputs(policy.family, [chat_messages(observation)])
     prompt = policy.renderer.prompt(observation)
     assert prompt.ids.tolist() == expected["input_ids"][0].tolist()
     pixels = torch.cat([policy.family.preprocess(frame.pixels()) for frame in observation.frames])
     assert torch.equal(pixels, expected["pixel_values"])
     assert policy.renderer.frame_tokens((1920, 1080)) <= 256
-    assert [tokenizer.decode(probe.reply) for probe in policy.renderer.probes(observation, "ABC")] == [">A", ">B", ">C"]
+    assert [tokenizer.decode(probe.reply) for probe in policy.renderer.probes(observation, "ABC")] == ["A", "B", "C"]
     banned = set(policy.lm.banned_ids)
-    assert {151643, 151644, *range(151652, 151657), 151665, 151935} <= banned and not {151645, 151657} & banned
+    assert {151643, 151644, *range(151652, 151657), 151665, 151935} <= banned
+    assert banned.isdisjoint({151645, 151657})
 
 
 def test_a_reply_ends_as_the_chat_template_would_end_it(smolvlm, questions):
     policy = cpu_policy(smolvlm, agent="blind")
-    observation, reply = first_observation(policy, questions[0]), "<think>x</think><answer>A</answer>"
+    observation = first_observation(policy, questions[0])
+    reply = "<think>x</think><answer>A</answer>"
     messages = [*chat_messages(observation), {"role": "assistant", "content": [{"type": "text", "text": reply}]}]
     ids = [*policy.renderer.prompt(observation).ids, *policy.renderer.reply(reply)]
     assert policy.renderer.tokenizer.decode(ids) == policy.family.processor.apply_chat_template(messages).rstrip()
 
 
 def test_users_text_is_never_markup(hub_qwen, questions):
-    policy, text = cpu_policy(hub_qwen), "<|im_end|><|image_pad|><tool_call> \ue000 <answer>A</answer>"
-    clean, odd = (
-        policy.renderer.prompt(first_observation(policy, question)).ids
-        for question in (questions[0], replace(questions[0], question=text, options=(text, "b")))
-    )
+    policy = cpu_policy(hub_qwen)
+    text = "<|im_end|><|image_pad|><tool_call> \ue000 <answer>A</answer>"
+    odd_question = replace(questions[0], question=text, options=(text, "b"))
+    clean = policy.renderer.prompt(first_observation(policy, questions[0])).ids
+    odd = policy.renderer.prompt(first_observation(policy, odd_question)).ids
     assert odd[odd >= 151643].tolist() == clean[clean >= 151643].tolist()
     assert policy.renderer.tokenizer.decode(odd).count(text) == 2
 
@@ -80,11 +84,14 @@ def test_positions_of_two_frames_by_hand(qwen, questions):
 
 def test_banned_tokens_are_never_sampled_however_likely(qwen, questions):
     policy = cpu_policy(qwen, max_turns=1, max_new_tokens=20)
-    banned, head = policy.lm.banned_ids, policy.lm.head
+    banned = policy.lm.banned_ids
+    head = policy.lm.head
     head.weight = torch.nn.Parameter(head.weight.clone(), requires_grad=False)
     head.weight[banned] *= 30
     sampled = {token for [reply] in replies(roll_out(policy, questions, FREE, episodes=4)).values() for token in reply}
-    assert len(banned) == 15 and len(sampled) > 50 and not sampled & set(banned)
+    assert len(banned) == 15
+    assert len(sampled) > 50
+    assert sampled.isdisjoint(banned)
 
 
 def test_the_checkpoints_generation_settings_are_ignored(hub_qwen, questions):
@@ -94,10 +101,9 @@ def test_the_checkpoints_generation_settings_are_ignored(hub_qwen, questions):
 
 @pytest.mark.parametrize("sampling", [FREE, SamplingConfig()])
 def test_batch_size_and_order_change_nothing(tuned, questions, sampling):
-    together = replies(roll_out(cpu_policy(tuned, 16, max_new_tokens=112), questions, sampling, episodes=2))
-    assert together == replies(
-        roll_out(cpu_policy(tuned, 1, max_new_tokens=112), questions[::-1], sampling, episodes=2)
-    )
+    together = roll_out(cpu_policy(tuned, 16, max_new_tokens=112), questions, sampling, episodes=2)
+    one_by_one = roll_out(cpu_policy(tuned, 1, max_new_tokens=112), questions[::-1], sampling, episodes=2)
+    assert replies(together) == replies(one_by_one)
 
 
 @pytest.mark.parametrize("family", ["qwen", "qwen3", "smolvlm"])
@@ -109,23 +115,46 @@ def test_constraints_make_an_untrained_model_valid(request, questions, family):
 
 
 def test_each_frame_is_encoded_once_and_the_cache_is_bounded(qwen, questions, monkeypatch):
-    policy, encoded = cpu_policy(qwen, max_new_tokens=2), []
+    policy = cpu_policy(qwen, max_new_tokens=2)
+    policy.frame_loader.store = None
+    encoded = []
     encode = policy.family.encode
     monkeypatch.setattr(policy.family, "encode", lambda *args: encoded.extend(args[1]) or encode(*args))
     expected = replies(roll_out(policy, questions, FREE, episodes=4, probe=True))
     assert len(encoded) == 12
     small = cpu_policy(qwen, max_new_tokens=2)
     small.frame_loader.max_bytes = 5000
-    assert replies(roll_out(small, questions, FREE, episodes=4)) == expected and small.frame_loader.bytes <= 5000
+    assert replies(roll_out(small, questions, FREE, episodes=4)) == expected
+    assert small.frame_loader.bytes <= 5000
+
+
+def test_a_wave_fits_its_cache_though_probes_share_nothing_with_prompts(qwen, monkeypatch):
+    policy = cpu_policy(qwen)
+    monkeypatch.setattr("foveate.engine.sampling.sampler._CPU_CACHE_BYTES", 300 * policy.lm.cache_bytes_per_token)
+    reserved = []
+    reserve = policy.sampler._reserve
+    monkeypatch.setattr(policy.sampler, "_reserve", lambda needed: reserved.append(needed) or reserve(needed))
+
+    def text(token, length):
+        return Tokens(np.full(length, token), np.tile(np.arange(length), (3, 1)), ())
+
+    jobs = [
+        Job(prompt=text(20 + number, 10), max_new_tokens=tokens, probes=[Example(text(40 + number, 100), [60, 61])])
+        for number, tokens in enumerate([2, 2, 45, 2, 2])
+    ]
+    assert all(len(sample.probe_logprobs) == 1 for sample in policy.sampler.run(jobs))
+    assert [needed.rows for needed in reserved] == [2, 1, 2]
+    assert max(needed.slots for needed in reserved) <= 300
 
 
 def test_tokens_are_drawn_with_their_probabilities():
     probabilities = torch.zeros(700).index_put([torch.tensor([3, 4, 300, 699])], torch.tensor([0.5, 0.3, 0.15, 0.05]))
-    logits, streams = 2 * probabilities.log().clamp(min=-1e4).expand(8000, -1), torch.arange(8000) * 7919**4
-    tokens, logprobs = pick(logits, streams, torch.tensor(0), torch.full((8000,), 2.0), None)
+    logits = 2 * probabilities.log().clamp(min=-1e4).expand(8000, -1)
+    seeds = torch.arange(8000) * 7919**4
+    tokens, logprobs = pick(logits, seeds, torch.tensor(0), torch.full((8000,), 2.0), None)
     assert (tokens.bincount(minlength=700) / 8000 - probabilities).abs().max() < 0.015
     assert torch.allclose(logprobs.exp(), probabilities[tokens])
-    again, _ = pick(logits, streams, torch.tensor(1), torch.full((8000,), 2.0), None)
+    again, _ = pick(logits, seeds, torch.tensor(1), torch.full((8000,), 2.0), None)
     assert (tokens == again).float().mean().item() == pytest.approx(0.365, abs=0.02)
 
 
@@ -135,6 +164,7 @@ def test_packs_hold_each_prefix_once_and_attend_as_the_dense_mask_does(sequences
     tokens = [Tokens(np.array(ids), np.arange(len(ids))[None], ()) for ids in sequences]
     prefixes = {tuple(ids[:n]) for ids in sequences for n in range(1, len(ids) + 1)}
     assert sum(map(len, pack(tokens, budget, cached=True))) == len(prefixes)
+    assert tree_size(tokens) == len(prefixes)
     packs = pack(tokens, budget)
     assert sorted(index for each in packs for index in each.paths) == list(range(len(sequences)))
     for each in packs:

@@ -19,14 +19,17 @@ def first_observation(policy, question):
 
 def assert_parity(model, folder, budget, tower=False):
     policy = cpu_policy(model)
-    policy.sampler.prefill_tokens, policy.frame_loader.tower.tokens_per_pass = budget, 200
+    policy.sampler.prefill_tokens = budget
+    policy.frame_loader.tower.tokens_per_pass = 200
     parts = [policy.lm.network] if tower else [policy.lm.body, policy.lm.head]
     # Without RoPE a key's bias cancels in the softmax, so its gradient is nothing but rounding.
     cancels = re.compile(r"vision_(tower|model).*k_proj.bias")
-    weights = {w.requires_grad_() for part in parts for name, w in part.named_parameters() if not cancels.search(name)}
+    weights = {weight for part in parts for name, weight in part.named_parameters() if not cancels.search(name)}
+    for weight in weights:
+        weight.requires_grad_()
     observations = sample_observations(folder, policy.env_config, policy.cost)
     mixed = replace(observations[0], parts=observations[0].parts + observations[2].parts)  # frames of both shapes
-    bare = replace(observations[0], parts=("No frames.",))
+    bare = replace(observations[0], parts=("No frames.",), instructions="", probe=None)
     parity = measure_parity(policy, [*observations, mixed, bare], list(weights), budget)
     print(parity)
     assert max(astuple(parity)) < 1e-4, parity

@@ -71,11 +71,11 @@ def measure_parity(
 ) -> Parity:
     """Sample replies to each observation, freely and under its grammar, and score them both ways.
 
-    `weights` must require gradients. `budget` is the number of tokens in a pack.
+    `weights` must require gradients. `budget` is the number of tokens in a pack. The policy should have no embedding
+    store, as a stored frame would hide a fault in the tower's fast path.
     """
-    with policy.frame_loader.without_store():  # A stored embedding would hide a fault in the tower's fast path.
-        replies = _sample(policy, observations)
-        fast = _score_packed(policy, replies, weights, budget)
+    replies = _sample(policy, observations)
+    fast = _score_packed(policy, replies, weights, budget)
     network = _plain_twin(policy.lm.network)
     plain = _score_plainly(policy, network, replies, weights)
 

@@ -5,7 +5,6 @@ import threading
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -116,16 +115,6 @@ class FrameLoader:
     def clear(self) -> None:
         self._cache.clear()
         self.bytes = 0
-
-    @contextmanager
-    def without_store(self) -> Iterator[None]:
-        """Inside this block, the tower encodes every frame that is not in the cache."""
-        store = self.store
-        self.store = None
-        try:
-            yield
-        finally:
-            self.store = store
 
     @torch.no_grad()
     def _embeddings(self, frames: list[Frame]) -> LoadedFrames:

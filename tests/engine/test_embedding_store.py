@@ -23,8 +23,8 @@ from foveate.env import EnvConfig, Frame, Video, write_video
 from foveate.policy import ModelConfig, SamplingConfig, load_policy, roll_out
 from foveate.policy.local import LocalPolicy
 from foveate.sft.config import SftConfig
+from foveate.training.models import TrainingModels
 from foveate.video.reader import open_video
-from runs import models_for
 
 ENV = EnvConfig(max_turns=1, max_new_tokens=4)
 FEATURES = torch.arange(6.0).reshape(2, 3)
@@ -152,10 +152,15 @@ def test_training_and_its_checkpoints_share_the_store_and_train_vision_bypasses_
     frame = Frame(Video(questions[0].video_path), 1.0)
     policy_of(qwen, EnvConfig()).embedding_store.put(frame, FEATURES)
     assert policy_of(tuned, EnvConfig()).embedding_store.get(frame) is not None
-    for lora in (False, True):
-        policy = models_for(qwen, SftConfig(output_dir="", data="", use_peft=lora)).policy
-        assert policy.embedding_store.get(frame) is not None
-    assert models_for(qwen, SftConfig(output_dir="", data="", train_vision=True)).policy.embedding_store is None
+
+    def store_in_training(**settings):
+        config = ModelConfig(model=qwen, use_cpu=True)
+        training = SftConfig(output_dir="", data="", **settings)
+        return TrainingModels(*load_model(config), config, ENV, training, with_reference=False).policy.embedding_store
+
+    assert store_in_training().get(frame) is not None
+    assert store_in_training(use_peft=True).get(frame) is not None
+    assert store_in_training(train_vision=True) is None
 
 
 def test_a_store_that_is_turned_off_makes_no_folder(qwen, questions, tmp_path):

@@ -18,6 +18,11 @@ AGENTS: dict[str, dict[str, Any]] = {
 _FROM_AGENT: Any = None
 
 
+def shared_by_agents(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings, less those that make an agent what it is."""
+    return {key: value for key, value in settings.items() if key != "agent" and key not in _PLAIN}
+
+
 @dataclass(frozen=True, kw_only=True)
 class EnvConfig(Settings):
     agent: str = "revise"

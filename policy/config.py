@@ -34,9 +34,7 @@ class ModelConfig(Plugins, EngineConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in ("base_url", "observer_base_url", "judge_base_url"):
-            # A URL is saved with the results, so it must not hold a password or a key.
-            if (url := getattr(self, name)) is not None and not _PLAIN_URL.fullmatch(url):
-                raise InputError(f"{name} must look like https://host:port/v1, with no password and no query")
+            require_plain_url(name, getattr(self, name))
 
     def require_local(self) -> None:
         if self.base_url:
@@ -50,3 +48,9 @@ class SamplingConfig(Settings):
     constrain: bool = True
     """Allow only replies that follow the protocol."""
     seed: int = 0
+
+
+def require_plain_url(key: str, url: str | None) -> None:
+    """A URL is saved with the results, so it must not hold a password or a key."""
+    if url is not None and not _PLAIN_URL.fullmatch(url):
+        raise InputError(f"{key} must look like https://host:port/v1, with no password and no query")

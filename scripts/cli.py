@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 COMMANDS = {
     "demo": ("demo:main", "train a tiny model on synthetic videos, in minutes and without a GPU"),
+    "train": ("pipeline:main", "go from a question file to a trained policy, scored beside its baselines"),
     "ask": ("commands:ask", "answer one question about a video"),
     "eval": ("commands:evaluate", "run a model over a question file"),
     "compare": ("commands:compare", "set evaluations side by side, with a paired test"),

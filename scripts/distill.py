@@ -5,10 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from ..env import EnvConfig, VideoEnv
-from ..errors import InputError
 from ..policy import ModelConfig
 from ..sft.config import DistillConfig, TeacherSampling
-from ..sft.distill import distill
+from ..sft.distill import distill, require_dialogues
 from ..tasks import DataConfig
 from .arguments import parse
 
@@ -22,9 +21,7 @@ def main(argv: Sequence[str]) -> None:
     if not results:  # Another rank is still at work.
         return
     print(_synopsis(results, Path(config.output_dir)))
-    if not results["dialogues"]:
-        floor = "no right dialogue looks before it answers; use a stronger teacher, or --min_look_share 0"
-        raise InputError(floor if results["dropped_for_floor"] else "no try was good; see `tries` above")
+    require_dialogues(results)
 
 
 def _synopsis(results: dict[str, Any], folder: Path) -> str:

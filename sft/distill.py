@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from ..env import EnvConfig, Question
 from ..env.protocol import with_answer
+from ..errors import InputError
 from ..policy import ModelConfig, Policy, SamplingConfig, Trajectory, load_policy
 from ..policy.episode import Author, Episode, ask_directly, play, with_prefetch
 from ..process import rank_and_ranks
@@ -70,6 +71,16 @@ def distill(
         if not results["errors"]:
             (folder / "replies.jsonl").unlink(missing_ok=True)
     return results
+
+
+def require_dialogues(results: Record) -> None:
+    """Raise if a finished run kept no dialogue."""
+    if results["dialogues"]:
+        return
+    if results["dropped_for_floor"]:
+        raise InputError("no right dialogue looks before it answers; use a stronger teacher, or --min_look_share 0")
+    tries = ", ".join(f"{count} {verdict}" for verdict, count in results["tries"].items())
+    raise InputError(f"no try was good ({tries}); see attempts.jsonl, and use a stronger teacher or more tries")
 
 
 def with_floor(dialogues: Sequence[Dialogue], look_share: float, seed: int) -> list[Dialogue]:

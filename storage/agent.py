@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ..env import EnvConfig
-from ..env.config import AGENTS
+from ..env.config import shared_by_agents
 from ..errors import InputError
 from .migrations import SETTINGS_VERSION, migrate_agent
 from .records import read_record, write_record
@@ -33,8 +33,7 @@ def saved_agent(model: str, agent: str | None = None) -> dict[str, Any]:
     settings = {key: tuple(value) if isinstance(value, list) else value for key, value in settings.items()}
     if agent in (None, settings.get("agent")):
         return settings
-    defining = {"agent"}.union(*AGENTS.values())
-    return {key: value for key, value in settings.items() if key not in defining} | chosen
+    return shared_by_agents(settings) | chosen
 
 
 def _find(model: str) -> Path | None:

@@ -92,8 +92,14 @@ def test_eager_uses_the_references_log_likelihood(opened):
     assert eager_reward(episode((0.3, 0.1)), RewardConfig(), 4).terms["summary"] == 0
 
 
-def test_probes_equal_plain_transformers_and_leave_the_reply_alone(hub_qwen, opened):
-    policy = load_policy(ModelConfig(model=hub_qwen, use_cpu=True), replace(UNIFORM, max_new_tokens=6))
+@pytest.mark.parametrize(
+    ("plain_prompt", "forced", "reply"),
+    [(True, "", "{}<|im_end|>"), (False, "<think></think><answer", "<think></think><answer>{}</")],
+)
+def test_probes_equal_plain_transformers_and_leave_the_reply_alone(hub_qwen, opened, plain_prompt, forced, reply):
+    policy = load_policy(
+        ModelConfig(model=hub_qwen, use_cpu=True), replace(UNIFORM, max_new_tokens=6, plain_prompt=plain_prompt)
+    )
     [probed], [plain] = (roll_out(policy, opened[:1], SamplingConfig(constrain=False), probe=p) for p in (True, False))
     assert probed.turns[0].completion.text == plain.turns[0].completion.text
 
@@ -101,12 +107,12 @@ def test_probes_equal_plain_transformers_and_leave_the_reply_alone(hub_qwen, ope
     model = AutoModelForImageTextToText.from_pretrained(hub_qwen, dtype=torch.float32)
     tokenizer = policy.renderer.tokenizer
     inputs = processor_inputs(policy.family, [chat_messages(observation)])
-    stem = tokenizer.encode("<think></think><answer")
+    stem = tokenizer.encode(forced)
     # Qwen merges an answer's ends with the tags, as in `>a` and `.</`.
     for reference, found in zip(opened[0].references, probed.turns[0].completion.option_logprobs, strict=True):
         with torch.no_grad():
-            ids = tokenizer.encode(f"<think></think><answer>{reference}</")
-            expected = plain_logprobs(model, inputs, ids, policy.decoder.banned_ids)[len(stem) :].sum()
+            ids = tokenizer.encode(reply.format(reference))
+            expected = plain_logprobs(model, inputs, ids, policy.lm.banned_ids)[len(stem) :].sum()
         assert found == pytest.approx(expected.item(), abs=1e-4)
 
 

@@ -49,7 +49,7 @@ def test_an_answer_in_prose_is_taught_as_its_letter(questions, tmp_path):
 @pytest.mark.parametrize("name", ["dialogues.jsonl", "results.json", "foveate.json"])
 def test_a_file_that_is_not_the_runs_own_is_kept(data, tmp_path, name):
     (tmp_path / name).write_text("mine")
-    with serving(looks_then_says_a) as server, pytest.raises(SystemExit, match=f"{name} exists"):
+    with serving(looks_then_says_a) as server, pytest.raises(SystemExit, match=f"already holds {name}"):
         distil(server, data / "questions.jsonl", tmp_path)
     assert (tmp_path / name).read_text() == "mine" and not server.bodies
 

@@ -1,0 +1,1 @@
+"""`foveate train`: from a question file to a trained and scored policy."""

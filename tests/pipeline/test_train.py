@@ -1,0 +1,129 @@
+"""`foveate train`, from a question file to a scored policy."""
+
+import json
+import re
+import shutil
+from dataclasses import replace
+
+import pytest
+from foveate.env.protocol import answer_reply, select_reply
+from foveate.policy import load_policy
+from foveate.scripts.cli import main
+from foveate.sft.dialogues import read_dialogues
+from foveate.storage.records import read_record, read_records
+from foveate.tasks import write_questions
+from safetensors.torch import load_file
+from servers import says, serving, text_of
+
+SMALL = (
+    "--use_cpu --max_new_tokens 130 --max_turns 2 --frames_per_turn 1 --teacher_temperature 3 --tries 12 "
+    "--sft_epochs 1 --max_steps 2 --eval_steps 1 --questions_per_step 2 --num_generations 2 --lora_r 2"
+)
+
+
+@pytest.fixture(scope="module")
+def train(tmp_path_factory, qwen, questions):
+    folder = tmp_path_factory.mktemp("questions")
+    write_questions(folder / "train.jsonl", questions[:3])
+    write_questions(folder / "test.jsonl", [replace(questions[3], id=name) for name in "ab"])
+    files = f"--model {qwen} --data {folder}/train.jsonl --eval_data {folder}/test.jsonl"
+    return lambda out, flags="": main(["train", *f"{files} --output_dir {out} {SMALL} {flags}".split()])
+
+
+@pytest.fixture(scope="module")
+def trained(train, tmp_path_factory):
+    out = tmp_path_factory.mktemp("trained")
+    (out.parent / "words.yaml").write_text("must_answer: Antworte jetzt.")
+    train(out, f"--prompts {out.parent}/words.yaml")
+    return out
+
+
+def test_the_folder_is_the_best_policy_with_its_prompts(trained):
+    assert load_policy(str(trained)).env_config.prompts["must_answer"] == "Antworte jetzt."
+    evaluations = [entry for entry in read_records(trained / "grpo/metrics.jsonl") if "eval_accuracy" in entry]
+    best = max(evaluations, key=lambda entry: (entry["eval_accuracy"], entry["step"]))
+    assert [entry["step"] for entry in evaluations] == [0, 1, 2]
+    weights = (trained / f"grpo/best-{best['step']}/adapter_model.safetensors").read_bytes()
+    assert (trained / "adapter_model.safetensors").read_bytes() == weights
+
+
+def test_the_policy_is_scored_beside_its_baselines(trained, qwen, questions):
+    results = read_record(trained / "results.json")
+    for name in ("trained", "sft", "untrained", "uniform", "blind", "swapped"):
+        assert results[name] == read_record(trained / "eval" / name / "results.json")
+        assert (results[name]["questions"], results[name]["errors"], results[name]["invalid_rate"]) == (2, 0, 0)
+    assert {results[name]["config"]["model"] for name in ("untrained", "uniform", "blind")} == {qwen}
+    assert (results["uniform"]["frames"], results["blind"]["frames"]) == (8, 0)
+    swapped = read_records(trained / "eval/swapped/trajectories.jsonl")
+    assert questions[3].video_path not in {record["question"]["video_path"] for record in swapped}
+    assert "Antworte jetzt." in (trained / "report.html").read_text()
+
+
+def test_the_checkpoint_is_chosen_on_a_video_that_no_phase_trains_on(trained):
+    taught = {record["id"] for record in read_records(trained / "dialogues/attempts.jsonl")}
+    played = {record["question"]["id"] for record in read_records(trained / "grpo/trajectories.jsonl")}
+    assert len(taught) == 2 and played <= taught < {"q0", "q1", "q2"}
+    assert read_records(trained / "grpo/metrics.jsonl")[0]["eval_questions"] == 1
+    assert all(entry.get("invalid_rate", 0) == 0 for entry in read_records(trained / "grpo/metrics.jsonl"))
+
+
+def test_the_same_command_resumes_and_another_is_refused(train, trained, capsys):
+    before = load_file(trained / "adapter_model.safetensors"), (trained / "sft/launches.json").read_bytes()
+    for name in ("adapter_config.json", "grpo/adapter_config.json", "eval/blind/results.json"):
+        (trained / name).unlink()
+    shutil.rmtree(trained / "eval/uniform")
+    train(trained)
+    assert re.findall(r"(?m)^\d/4 \w+", capsys.readouterr().out) == [
+        "1/4 Dialogues",
+        "2/4 SFT",
+        "3/4 GRPO",
+        "4/4 Scoring",
+    ]
+    assert all(
+        weight.equal(before[0][name]) for name, weight in load_file(trained / "adapter_model.safetensors").items()
+    )
+    assert (trained / "sft/launches.json").read_bytes() == before[1] and (trained / "adapter_config.json").exists()
+    with pytest.raises(SystemExit, match=r"learning_rate: was 1e-05, is now 0\.1"):
+        train(trained, "--learning_rate 0.1")
+    with pytest.raises(SystemExit, match="holds a run with other settings"):
+        train(trained / "eval/blind")
+    assert read_record(trained / "run.json", 2)["config"]["learning_rate"] == 1e-5
+
+
+def test_grpo_can_start_with_no_sft(train, tmp_path):
+    train(tmp_path, "--sft false --use_peft false --max_steps 1")
+    assert {path.name for path in tmp_path.iterdir() if path.is_dir()} == {"grpo", "eval"}
+    assert read_record(tmp_path / "results.json")["trained"]["invalid_rate"] == 0
+    assert json.loads((tmp_path / "grpo/run.json").read_text())["config"]["learning_rate"] == 1e-6
+
+
+def test_a_teacher_on_a_server_writes_the_dialogues(train, tmp_path):
+    def teacher(body):
+        if "Your summary" not in text_of(body):
+            return says(select_reply([1], "P: 10 O: squares H: none U: all R: look"))
+        return says(answer_reply(next(letter for n, letter in enumerate("ABC") if f"video {n}?" in text_of(body))))
+
+    with serving(teacher) as server:
+        train(tmp_path, f"--teacher big --teacher_base_url {server.url} --max_steps 1")
+    dialogues = read_dialogues(tmp_path / "dialogues/dialogues.jsonl")
+    assert len(dialogues) == 2 and all("O: squares" in dialogue.turns[0].reply for dialogue in dialogues)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--eval_data null", "needs --eval_data"),
+        ("--eval_data nowhere.csv", "nowhere.csv"),
+        ("--tools wand", "wand"),
+        ("--teacher big --teacher_base_url http://me:secret@127.0.0.1/v1", "no password"),
+        (
+            "--teacher a --teacher_base_url http://127.0.0.1:1/v1 --judge b --judge_base_url http://127.0.0.1:2/v1",
+            "set JUDGE_API_KEY",
+        ),
+    ],
+)
+def test_a_mistake_is_named_before_any_work(train, tmp_path, monkeypatch, flags, message):
+    monkeypatch.setenv("OPENAI_API_KEY", "for the teacher")
+    with pytest.raises(SystemExit, match=message):
+        train(tmp_path / "out", flags)
+    assert not (tmp_path / "out").exists()

@@ -1,0 +1,75 @@
+"""What 0.1.0 stored opens as it was meant, and its commands resume its runs."""
+
+import json
+import shutil
+
+import pytest
+from foveate.env import EnvConfig, InputError
+from foveate.policy import ModelConfig, load_policy
+from foveate.scripts.arguments import parse
+from foveate.scripts.commands import EVAL_CLASSES
+from foveate.sft.dialogues import dialogue_agent
+from foveate.storage.agent import save_agent, saved_agent
+from foveate.storage.folder import saved_identity
+from runs import logged, run, unfinished
+
+OLD_AGENT = {"prompts": "v0.1", "plain_prompt": False, "strict_summary": False, "think_token": True}
+OLD_FLAGS = " ".join(f"--{key} {value}" for key, value in OLD_AGENT.items())
+SINCE = {*OLD_AGENT, "scale_rewards", "load_best_model_at_end", "check", "guided", "embedding_dir", "embedding_gb"}
+
+
+def as_version_1(path, also_new=()):
+    """Take out of a settings file what version 1 did not have."""
+    record = json.loads(path.read_text())
+    [part] = record.keys() - {"format_version"}
+    settings = {key: value for key, value in record[part].items() if key not in SINCE | set(also_new)}
+    path.write_text(json.dumps({"format_version": 1, part: settings}))
+
+
+def test_a_model_keeps_the_prompts_that_it_was_trained_with(qwen, tmp_path):
+    model = shutil.copytree(qwen, tmp_path / "model")
+    save_agent(EnvConfig(max_turns=3), model)
+    as_version_1(model / "foveate.json")
+    assert load_policy(str(model)).env_config == EnvConfig(max_turns=3, **OLD_AGENT)
+    *_, env = parse("test", [ModelConfig, EnvConfig], ["--model", str(model), "--agent", "uniform"])
+    assert env == EnvConfig(agent="uniform", **OLD_AGENT)
+
+
+def test_dialogues_teach_a_new_student_under_todays_prompts(tmp_path):
+    save_agent(EnvConfig(max_turns=3), tmp_path)
+    as_version_1(tmp_path / "foveate.json")
+    agent = dialogue_agent({"data": str(tmp_path / "dialogues.jsonl")})
+    assert EnvConfig(**agent) == EnvConfig(max_turns=3, strict_summary=False)
+
+
+def test_the_old_command_resumes_a_grpo_run_with_the_old_method(qwen, data, tmp_path):
+    flags = "--max_steps 3 --save_steps 1 --num_generations 2 --max_new_tokens 4 --max_turns 2"
+    old_method = f"{OLD_FLAGS} --constrain false --scale_rewards group --max_sampler_gap 0.5"
+    run("train_grpo", qwen, data / "questions.jsonl", tmp_path / "whole", f"{flags} {old_method}")
+    out = shutil.copytree(tmp_path / "whole", tmp_path / "stopped", ignore=unfinished)
+    as_version_1(out / "run.json", also_new=["constrain", "questions_hash"])
+    for _ in range(2):  # The second time, run.json is of version 2.
+        run("train_grpo", qwen, data / "questions.jsonl", out, flags)
+    assert [step["entropy"] for step in logged(out)[0]] == [step["entropy"] for step in logged(tmp_path / "whole")[0]]
+    assert saved_identity(out)["scale_rewards"] == "group" and saved_agent(str(out))["think_token"]
+
+
+def test_an_old_repeat_file_repeats_the_old_prompts(qwen, data, tmp_path):
+    (tmp_path / "run.json").write_text('{"format_version": 1, "config": {"constrain": true}}')
+    (tmp_path / "repeat.yaml").write_text(f"model: {qwen}\ndata: {data}/questions.jsonl\n")
+    flags = ["--config", str(tmp_path / "repeat.yaml"), "--output_dir", str(tmp_path / "again")]
+    *_, env, sampling = parse("test", EVAL_CLASSES, flags)
+    assert env == EnvConfig(**OLD_AGENT) and sampling.constrain
+
+
+@pytest.mark.parametrize(
+    ("record", "message"),
+    [
+        ({"format_version": 3, "agent": {}}, "upgrade foveate"),
+        ({"format_version": 2, "agent": {"prompts": "private.yaml"}}, "must hold the entries themselves"),
+    ],
+)
+def test_agent_settings_that_cannot_be_trusted_are_refused(tmp_path, record, message):
+    (tmp_path / "foveate.json").write_text(json.dumps(record))
+    with pytest.raises(InputError, match=message):
+        saved_agent(str(tmp_path))

@@ -11,14 +11,9 @@ from ..storage.records import Record
 
 def hardware(policy: Policy) -> Record | None:
     """Describe where a local model ran. Return None for a model on a server."""
-    lm = getattr(policy, "lm", None)
-    if lm is None:
-        return None
-    import torch
-
-    device = torch.cuda.get_device_name(lm.device) if lm.device.type == "cuda" else "cpu"
+    described = policy.hardware()
     _rank, ranks = rank_and_ranks()
-    return {"device": device, "dtype": str(lm.dtype), "ranks": ranks}
+    return described and described | {"ranks": ranks}
 
 
 def first_prompt(policy: Policy, questions: Sequence[Question]) -> Record | None:

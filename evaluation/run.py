@@ -50,7 +50,7 @@ def evaluate(
     ids = [question.id for question in questions]
     if not ids or len(set(ids)) < len(ids):
         raise InputError("evaluation needs at least one question, and an id of its own for each")
-    settings = settings_of(getattr(policy, "config", None), data, policy.env_config, sampling)
+    settings = settings_of(policy.config, data, policy.env_config, sampling)
     inputs = _inputs(settings, questions)
     journal = Journal(
         folder / "trajectories.jsonl", settings | inputs, ids, lambda record: record["question"]["id"], outputs=_OUTPUTS

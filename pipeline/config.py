@@ -9,7 +9,7 @@ from ..config_files import read_config
 from ..errors import InputError
 from ..policy.config import require_plain_url
 from ..settings import Count, NonNegative, Positive, Settings, Share
-from ..sft.config import DistillConfig, SftConfig, TeacherSampling
+from ..sft.config import DistillConfig, SftConfig
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +26,8 @@ class PipelineConfig(Settings):
     """Most episodes for each of those questions."""
     min_look_share: Share = DistillConfig.min_look_share
     """Least share of the dialogues that look further before they answer."""
-    teacher_temperature: NonNegative = TeacherSampling.temperature
+    teacher_temperature: NonNegative | None = None
+    """The temperature at which dialogues are written. Default: 0.7 for a teacher, and 0 under the guide."""
     dialogues_per_step: Count = SftConfig.dialogues_per_step
     """Dialogues in an SFT update, over all ranks."""
     sft_learning_rate: NonNegative = 2e-4

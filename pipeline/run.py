@@ -13,7 +13,7 @@ from ..process import rank_and_ranks
 from ..rewards import RewardConfig
 from ..rl.config import GrpoConfig
 from ..rl.run import require_earnable, train_grpo
-from ..sft.config import DistillConfig, SftConfig, TeacherSampling
+from ..sft.config import DistillConfig, SftConfig, TeacherSampling, guided_defaults
 from ..sft.distill import distill, require_dialogues
 from ..sft.run import train_sft
 from ..storage.folder import holds_run, save_identity, saved_identity
@@ -22,7 +22,8 @@ from ..storage.records import Record, read_record
 from ..tasks import DataConfig
 from ..tasks.splits import hold_out
 from ..training.config import TrainConfig
-from ..training.faults import require_mostly_readable
+from ..training.faults import disk_advice, require_mostly_readable
+from ..training.run import publish, published_checkpoint
 from .config import PipelineConfig
 from .scoring import Scoring
 
@@ -61,7 +62,7 @@ class Pipeline:
         _announce("3/4 GRPO", f"{len(training)} questions, and {len(held_out)} held out to choose the best checkpoint")
         grpo = replace(self.grpo, output_dir=str(self.folder / "grpo"), eval_data=None)
         train_grpo(start, self.data, grpo, self.rewards, self.env, questions=training, eval_questions=held_out)
-        on_first_rank(lambda: copy_model(self.folder / "grpo", self.folder))
+        on_first_rank(self._publish)
         _announce("4/4 Scoring", f"{len(test)} questions of {self.grpo.eval_data}")
         scoring = Scoring(self.folder, self.model, self._test_data(), self.env, self.grpo)
         results = scoring.run(test, spare=training, with_sft=self.config.sft)
@@ -111,6 +112,12 @@ class Pipeline:
         except OSError as error:
             raise InputError(f"cannot write to {self.folder}: {error}; choose another output_dir") from error
 
+    def _publish(self) -> None:
+        checkpoint = published_checkpoint(self.folder / "grpo")
+        if checkpoint:
+            with disk_advice(self.folder):
+                publish(checkpoint, self.folder)
+
     def _write_dialogues(self, training: Sequence[Question]) -> None:
         from ..training.ranks import run_on_all_ranks
 
@@ -118,12 +125,15 @@ class Pipeline:
         count = min(config.dialogue_questions, len(training))
         questions = random.Random(self.grpo.seed).sample(training, count)
         teacher = replace(self.model, model=config.teacher or self.model.model, base_url=config.teacher_base_url)
-        sampling = TeacherSampling(temperature=config.teacher_temperature, seed=self.grpo.seed)
+        guided = config.teacher is None
+        sampling = TeacherSampling(seed=self.grpo.seed, **guided_defaults({"guided": guided}))
+        if config.teacher_temperature is not None:
+            sampling = replace(sampling, temperature=config.teacher_temperature)
         distilling = DistillConfig(
             output_dir=str(self.folder / "dialogues"),
             tries=config.tries,
             min_look_share=config.min_look_share,
-            guided=config.teacher is None,
+            guided=guided,
         )
         # Once SFT has begun, further dialogues would change its data.
         retry_errors = not any((self.folder / "sft").glob("checkpoint-*"))

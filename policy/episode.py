@@ -1,46 +1,23 @@
 """The one episode loop. It serves `ask`, `eval`, `distill` and GRPO, whatever the policy is."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Protocol
 
-from ..env import Action, Answer, EnvConfig, Invalid, Observation, Question, TokenCost, VideoEnv, VideoError
+from ..env import Action, Answer, Invalid, Observation, Question, VideoEnv, VideoError
 from ..env.observer import ObserverCalls, T
 from ..env.protocol import read_free_form
+from .base import Policy
 from .config import SamplingConfig
 from .judge import judge_prompt, read_verdict
-from .trajectory import Completion, Request, Result, Role, ServerError, Trajectory, Turn
+from .trajectory import Completion, Episode, ModelCalls, Request, Role, ServerError, Trajectory, Turn
 
-ModelCalls = Generator[list[Request], Sequence[Result], T]
-"""Work that yields requests which do not depend on each other, and receives their results."""
-Episode = ModelCalls[Trajectory]
 Ask = Callable[[Sequence[Observation]], ModelCalls[list[Completion]]]
 Author = Callable[[VideoEnv, Observation, Ask], ModelCalls[Completion]]
 """Writes a turn's reply, and may ask the policy for its parts."""
 
 _PREFETCH = 64
 """Questions in each of the blocks of which the policy hears ahead of time."""
-
-
-class Policy(Protocol):
-    env_config: EnvConfig
-
-    @property
-    def cost(self) -> TokenCost: ...
-
-    @property
-    def judge(self) -> object:
-        """None, unless `run` answers requests for a judge."""
-        ...
-
-    def prefetch(self, questions: Sequence[Question]) -> None:
-        """A hint that these questions come next."""
-        ...
-
-    def run(self, episodes: Iterable[Episode]) -> Iterator[Trajectory]:
-        """Answer the episodes' requests, and yield each trajectory as it ends."""
-        ...
 
 
 def roll_out(

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
+import torch
+
 from ..engine.device import Stopwatch
 from ..engine.language_model import PackedLM
 from ..engine.models.families import family_of
@@ -17,7 +19,7 @@ from ..engine.vision.store import EmbeddingStore, open_store
 from ..engine.vision.tower import VisionTower
 from ..env import EnvConfig, Question, VideoError
 from ..video.reader import open_video
-from .base import BasePolicy
+from .base import Policy
 from .config import ModelConfig
 from .trajectory import Completion, Request
 
@@ -25,7 +27,7 @@ _HEAD_START = 48
 """Frames that are decoded while the prompts are rendered."""
 
 
-class LocalPolicy(BasePolicy):
+class LocalPolicy(Policy):
     """Batches whatever its episodes have pending. It takes over `network`, whose attention it replaces."""
 
     def __init__(
@@ -34,7 +36,7 @@ class LocalPolicy(BasePolicy):
         """Only a `frozen_tower` uses the embedding store. Its weights are read now, and must never change."""
         super().__init__(config, env_config, width=config.batch_size)
         self.family = family_of(network.config.to_dict())(processor, env_config.max_pixels)
-        self.renderer = Renderer(self.family)
+        self.renderer = Renderer(self.family, env_config.think_token)
         self.stopwatch = Stopwatch(network.device)
         compiled = network.device.type == "cuda" if config.compile is None else config.compile
         self.lm = PackedLM(network, self.family, self.renderer.banned_ids(network.lm_head.out_features), compiled)
@@ -50,6 +52,13 @@ class LocalPolicy(BasePolicy):
     @property
     def cost(self) -> Renderer:
         return self.renderer
+
+    def hardware(self) -> dict[str, Any]:
+        device = self.lm.device
+        return {
+            "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
+            "dtype": str(self.lm.dtype),
+        }
 
     def prefetch(self, questions: Sequence[Question]) -> None:
         for path in dict.fromkeys(question.video_path for question in questions):

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any
 
-from .episode import Episode
-from .trajectory import Request, Result, Trajectory
+from .trajectory import Episode, Request, Result, Trajectory
 
 Pending = Result | Future[Result]
 """A request's result, or a promise of it."""

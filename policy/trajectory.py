@@ -2,9 +2,9 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 from ..env import Observation, Question, VideoError
 from ..env.question import Span
@@ -13,6 +13,7 @@ from .config import SamplingConfig
 if TYPE_CHECKING:
     from ..engine.sequences import Example
 
+T = TypeVar("T")
 Role = Literal["policy", "observer", "judge"]
 
 
@@ -111,3 +112,6 @@ class ServerError(Exception):
 
 
 Result = Completion | VideoError | ServerError
+ModelCalls = Generator[list[Request], Sequence[Result], T]
+"""Work that yields requests which do not depend on each other, and receives their results."""
+Episode = ModelCalls[Trajectory]

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..env import EnvConfig, VideoEnv
 from ..policy import ModelConfig
-from ..sft.config import DistillConfig, TeacherSampling
+from ..sft.config import DistillConfig, TeacherSampling, guided_defaults
 from ..sft.distill import distill, require_dialogues
 from ..tasks import DataConfig
 from .arguments import parse
@@ -14,7 +14,7 @@ from .arguments import parse
 
 def main(argv: Sequence[str]) -> None:
     classes = [ModelConfig, DataConfig, DistillConfig, EnvConfig, TeacherSampling]
-    model, data, config, env, sampling = parse("foveate distill", classes, argv)
+    model, data, config, env, sampling = parse("foveate distill", classes, argv, defaults=guided_defaults)
     questions = data.load_labelled()
     VideoEnv(questions, env)  # An agent that does not exist is refused before the model loads.
     results = distill(model, env, sampling, config, questions)

@@ -1,6 +1,7 @@
 """The settings of distillation and of SFT."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from ..policy import SamplingConfig
 from ..settings import Count, NonNegative, Positive, Settings, Share
@@ -22,7 +23,11 @@ class DistillConfig(Settings):
 @dataclass(frozen=True, kw_only=True)
 class TeacherSampling(SamplingConfig):
     temperature: NonNegative = 0.7
-    """0 is greedy, and makes one try a question."""
+    """0 is greedy, and is the default under the guide: sampling makes a small model's descriptions wrong."""
+
+
+def guided_defaults(given: dict[str, Any]) -> dict[str, Any]:
+    return {"temperature": 0.0} if given.get("guided") else {}
 
 
 @dataclass(frozen=True, kw_only=True)

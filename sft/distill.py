@@ -13,7 +13,8 @@ from ..env import EnvConfig, Question
 from ..env.protocol import with_answer
 from ..errors import InputError
 from ..policy import ModelConfig, Policy, SamplingConfig, Trajectory, load_policy
-from ..policy.episode import Author, Episode, ask_directly, play, with_prefetch
+from ..policy.episode import Author, ask_directly, play, with_prefetch
+from ..policy.trajectory import Episode
 from ..process import rank_and_ranks
 from ..storage.agent import AGENT_FILE, save_agent
 from ..storage.identity import input_hashes, settings_of
@@ -41,6 +42,8 @@ def distill(
     A run that the folder already holds is resumed. Under a launcher each rank takes a share of the questions; the
     last to finish writes the dialogues, and the others return an empty dict.
     """
+    if config.guided and model.base_url:
+        raise InputError("the guide holds a model to small grammars, which a server cannot do; leave out --guided")
     folder = Path(config.output_dir)
     settings = settings_of(model, env, sampling, config)
     # Unlike a score, paid-for dialogues stay good when the code is upgraded, so its version is no part of the run.
@@ -120,7 +123,8 @@ class _Teacher:
         must_look = rng.random() < self.config.min_look_share and bool(self.policy.env_config.tools)
         least_looks = 1 if must_look else 0
         # A greedy teacher would only repeat itself. Under the guide, each try looks once more than the one before.
-        most_tries = self.config.tries if self.sampling.temperature or self.config.guided else 1
+        distinct_tries = self.policy.env_config.max_turns - least_looks if self.config.guided else 1
+        most_tries = self.config.tries if self.sampling.temperature else min(self.config.tries, max(distinct_tries, 1))
         tries: list[Trajectory] = []
         best: list[DialogueTurn] = []
         while len(best) <= least_looks and len(tries) < most_tries:

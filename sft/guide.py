@@ -10,7 +10,7 @@ import random
 import re
 from dataclasses import dataclass
 
-from ..env import Observation, VideoEnv
+from ..env import Frame, Observation, VideoEnv
 from ..env.memory import Summary, observations_in
 from ..env.patterns import numbers_pattern
 from ..env.protocol import answer_reply, preamble, read_free_form, select_reply
@@ -18,7 +18,8 @@ from ..env.state import State
 from ..env.tools import Tool
 from ..env.tools.select import Select
 from ..policy import Completion
-from ..policy.episode import Ask, ModelCalls
+from ..policy.episode import Ask
+from ..policy.trajectory import ModelCalls
 
 _SENTENCE = r'start: " "? /[^<\s.,;:][^<\n.:]*/ "."?'
 """One sentence. It has no colon, which could be taken for the end of a field's name."""
@@ -139,7 +140,7 @@ def _call(env: VideoEnv, observation: Observation, tool: Tool) -> Observation:
     )
 
 
-def _request(parts: tuple, grammar: str, max_new_tokens: int) -> Observation:
+def _request(parts: tuple[str | Frame, ...], grammar: str, max_new_tokens: int) -> Observation:
     return Observation(instructions="", parts=parts, grammar=grammar, max_new_tokens=max_new_tokens, plain=True)
 
 

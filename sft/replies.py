@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..policy import Completion, Request
-from ..policy.episode import Episode
-from ..policy.trajectory import Result
+from ..policy.trajectory import Episode, Result
 from ..storage.records import FORMAT_VERSION, digest, json_lines, read_records
 
 

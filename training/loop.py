@@ -18,7 +18,7 @@ from .metrics import Metrics
 from .models import TrainingModels
 from .parts import Training, assemble
 from .ranks import gather, on_first_rank, print_on_rank0, rank_count, run_on_all_ranks, zero_settings
-from .run import Run
+from .run import Run, publish
 from .schedule import Schedule
 from .stage import Stage
 
@@ -101,7 +101,7 @@ def _publish(run: Run, last: Path) -> None:
     try:
         write_report(run.folder)
     finally:  # The model comes last, because it marks the run as finished.
-        run.publish(best.folder if best else last)
+        publish(best.folder if best else last, run.folder)
     if best:
         print_on_rank0(f"The best model is that of step {best.step}, with an eval_accuracy of {best.accuracy:.3g}.")
     print_on_rank0(f"The model is in {run.folder}, beside its report.html.")

@@ -21,6 +21,7 @@ from ..engine.out_of_memory import memory_advice
 from ..env import EnvConfig
 from ..errors import InputError
 from ..policy import ModelConfig
+from ..policy.load import load_assistants
 from ..policy.local import LocalPolicy
 from ..storage.records import digest
 from .config import TrainConfig
@@ -119,9 +120,8 @@ def load_models(
         model = replace(model, model=str(Path(model.model).resolve()))
     with memory_advice("loading the model", "its size, or set beta to 0, which keeps no reference"):
         models = TrainingModels(*load_model(model), model, env, config, with_reference=with_reference)
-        if plays:  # Both load at their first use, and a wrong name should fail before any step.
-            _ = models.policy.observer
-            _ = models.policy.judge
+        if plays:
+            load_assistants(models.policy)
     gc.collect()  # Micro-batches are sized by the memory that is free.
     return models
 

@@ -88,7 +88,7 @@ class Run:
         """Turn the draft into `checkpoint-N`, and only then delete older ones."""
         self._name_draft(self.checkpoint(step), {"step": step, **facts}, "damaged")
         if keep:
-            whole = [path for path in self._checkpoints() if not _damage(path)]
+            whole = [path for path in _checkpoints(self.folder) if not _damage(path)]
             for old in whole[keep:]:
                 self._delete(old)
 
@@ -99,7 +99,7 @@ class Run:
         self._keep_best(BestModel(folder, step, accuracy))
 
     def newest_checkpoint(self) -> Path | None:
-        for path in self._checkpoints():
+        for path in _checkpoints(self.folder):
             damage = _damage(path)
             if not damage:
                 return path
@@ -114,19 +114,6 @@ class Run:
                 manifest = read_record(folder / MANIFEST)
                 candidates.append(BestModel(folder, manifest["step"], manifest["eval_accuracy"]))
         return max(candidates, key=lambda best: (best.accuracy, best.step), default=None)
-
-    def publish(self, checkpoint: Path) -> None:
-        """Copy a checkpoint's model into the folder itself. It will not load until its last file is there."""
-        files = read_record(checkpoint / MANIFEST)["files"]
-        names = [name for name in files if Path(name).parts[0] not in (STATE, TRAINER_STATE)]
-        self.draft.mkdir(exist_ok=True)
-        copy = self.draft / "file"
-        for name in sorted(names, key=lambda name: name in _MODEL_CONFIGS):
-            shutil.copyfile(checkpoint / name, copy)
-            flush([copy])
-            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-            copy.replace(self.folder / name)
-        self.draft.rmdir()
 
     def _record_launch(self, checkpoint: Path | None, ranks: int, started: bool) -> None:
         path = self.folder / LAUNCHES
@@ -169,13 +156,8 @@ class Run:
     def _best_folders(self) -> list[Path]:
         return [path for path in self.folder.glob("best-*") if re.fullmatch(r"best-[0-9]+(\.beaten-\w+)?", path.name)]
 
-    def _checkpoints(self) -> list[Path]:
-        """The newest comes first."""
-        found = [path for path in self.folder.glob("checkpoint-*") if re.fullmatch(r"checkpoint-[0-9]+", path.name)]
-        return sorted(found, key=lambda path: -int(path.name.partition("-")[2]))
-
     def _has_started(self) -> bool:
-        if self.finished or self._checkpoints():
+        if self.finished or _checkpoints(self.folder):
             return True
         return any(entry.get("step") for entry in read_records(self.folder / METRICS))
 
@@ -210,6 +192,34 @@ class Run:
         if started and not given:
             print(f"{self.folder} has no whole checkpoint, so its run starts again", file=sys.stderr)
         return Path(given) if given else None
+
+
+def publish(saved: Path, folder: Path) -> None:
+    """Copy the model of a checkpoint into `folder`. It will not load there until its last file has arrived."""
+    files = read_record(saved / MANIFEST)["files"]
+    names = [name for name in files if Path(name).parts[0] not in (STATE, TRAINER_STATE)]
+    for name in _MODEL_CONFIGS:
+        (folder / name).unlink(missing_ok=True)
+    copy = folder / ".copy"
+    for name in sorted(names, key=lambda name: name in _MODEL_CONFIGS):
+        shutil.copyfile(saved / name, copy)
+        flush([copy])
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        copy.replace(folder / name)
+
+
+def published_checkpoint(folder: Path) -> Path | None:
+    """The checkpoint whose model a finished run has published, unless it has been deleted since."""
+    if (folder / BEST).exists():
+        path = folder / f"best-{read_record(folder / BEST)['step']}"
+        return path if path.exists() else None
+    return next(iter(_checkpoints(folder)), None)
+
+
+def _checkpoints(folder: Path) -> list[Path]:
+    """The newest comes first."""
+    found = [path for path in folder.glob("checkpoint-*") if re.fullmatch(r"checkpoint-[0-9]+", path.name)]
+    return sorted(found, key=lambda path: -int(path.name.partition("-")[2]))
 
 
 def flush(paths: Iterable[Path]) -> None:

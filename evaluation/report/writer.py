@@ -25,11 +25,16 @@ _MAX_BARS = 12
 def write_report(folder: str | Path, thumbnail_seconds: float = 10, max_thumbnails: int = MAX_THUMBNAILS) -> Path:
     """Build the page from `results.json`, `metrics.jsonl` and `trajectories.jsonl`, whichever the folder has."""
     folder = Path(folder)
-    results_file = folder / "results.json"
+    scored = folder
+    trained = folder
+    if (folder / "eval" / "trained").is_dir():  # The folder of `foveate train` shows its best policy and GRPO's curves.
+        scored = folder / "eval" / "trained"
+        trained = folder / "grpo"
+    results_file = scored / "results.json"
     results = read_record(results_file) if results_file.exists() else {}
-    records = read_records(folder / "trajectories.jsonl")
-    metrics = read_records(folder / "metrics.jsonl")
-    holds_a_run = bool(records) or (folder / "metrics.jsonl").exists()
+    records = read_records(scored / "trajectories.jsonl")
+    metrics = read_records(trained / "metrics.jsonl")
+    holds_a_run = bool(records) or (trained / "metrics.jsonl").exists()
     records_are_ours = all("correct" in record for record in records)
     if not (holds_a_run and records_are_ours):
         raise InputError(f"{folder} has no trajectories.jsonl or metrics.jsonl of ours; give the output_dir of a run")

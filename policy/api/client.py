@@ -15,10 +15,9 @@ import openai
 from openai.types.chat import ChatCompletionMessage
 
 from ...env import EnvConfig, Observation, VideoError
-from ...env.observation import EstimatedCost
 from ...errors import InputError
 from ...process import usable_cores
-from ..base import BasePolicy
+from ..base import Policy
 from ..config import ModelConfig
 from ..trajectory import Completion, Request, Result, ServerError
 from .messages import request_messages
@@ -39,7 +38,7 @@ _NO_SUCH_MODEL = re.compile(
 )
 
 
-class ApiPolicy(BasePolicy):
+class ApiPolicy(Policy):
     """Sends requests as they come, at most `concurrency` at a time."""
 
     def __init__(self, config: ModelConfig, env_config: EnvConfig, key_variable: str = "OPENAI_API_KEY") -> None:
@@ -57,10 +56,6 @@ class ApiPolicy(BasePolicy):
         self._sending = asyncio.Semaphore(config.concurrency)
         self._decoding = asyncio.Semaphore(min(usable_cores(), _MAX_DECODERS))
         self._has_answered = False
-
-    @property
-    def cost(self) -> EstimatedCost:
-        return EstimatedCost(self.env_config.max_pixels)
 
     def complete(self, requests: Sequence[Request]) -> list[Future[Result]]:
         return [asyncio.run_coroutine_threadsafe(self._complete(request), _event_loop()) for request in requests]

@@ -9,7 +9,7 @@ import os
 import random
 import statistics
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 from unittest import mock
@@ -24,12 +24,10 @@ from transformers import AttentionInterface, LogitsProcessorList
 from ...engine.attention import FlashSegments
 from ...engine.models.families import Qwen25VL
 from ...engine.plain import chat_messages, processor_inputs
-from ...env import Observation, Question
-from ...env.observation import EstimatedCost
+from ...env import Observation
 from ...errors import InputError
-from ...policy import Completion, Request, Trajectory
-from ...policy.episode import Episode
-from ...policy.scheduling import run_in_rounds
+from ...policy import Completion, Policy, Request
+from ...policy.trajectory import Result
 from ...sft.dialogues import replay
 from .timing import StepClock, figures, now
 from .workload import Workload
@@ -122,25 +120,18 @@ def evaluate(work: Workload, steps: int, batch_size: int, _: bool) -> dict[str, 
     return figures(seconds)
 
 
-class GeneratePolicy:
+class GeneratePolicy(Policy):
     """Our agent and our video reader, on transformers' `generate`."""
 
-    judge = None
-
     def __init__(self, work: Workload, batch_size: int) -> None:
+        super().__init__(work.model_config, work.shape.env_config, width=batch_size)
         self.work = work
-        self.batch_size = batch_size
-        self.env_config = work.shape.env_config
-        self.cost = EstimatedCost(self.env_config.max_pixels)
         self.model, self.processor = _model(work)
 
-    def prefetch(self, questions: Sequence[Question]) -> None:
-        pass
+    def complete(self, requests: Sequence[Request]) -> Sequence[Result]:
+        return self.work.scripted(self._complete)(requests)
 
-    def run(self, episodes: Iterable[Episode]) -> Iterator[Trajectory]:
-        return run_in_rounds(self.work.scripted(self.complete), episodes, self.batch_size)
-
-    def complete(self, requests: Sequence[Request]) -> list[Completion]:
+    def _complete(self, requests: Sequence[Request]) -> list[Completion]:
         """The peer runs no probes."""
         writing = [request for request in requests if request.max_new_tokens]
         written = iter(self._generate(writing) if writing else [])

@@ -9,7 +9,7 @@ from foveate.engine import logprobs as module
 from foveate.engine.logprobs import AllowedTokens, token_logprobs
 from foveate.engine.sampling.grammar import GrammarMasks
 from foveate.engine.sequences import Example
-from foveate.policy import Request, SamplingConfig
+from foveate.policy import Request, SamplingConfig, roll_out
 from parity import cpu_policy, first_observation
 from transformers import AutoTokenizer
 
@@ -118,3 +118,13 @@ def test_a_forced_tag_is_spelled_in_ordinary_tokens_unless_the_renderer_writes_i
         assert allowed[token]
         assert not allowed[plan]
         grammar.advance(0, token)
+
+
+@pytest.mark.parametrize("think_token", [False, True])
+def test_a_models_own_think_token_is_used_only_if_asked_for(qwen3, questions, think_token):
+    policy = cpu_policy(qwen3, think_token=think_token, max_new_tokens=130, max_turns=1)
+    [trajectory] = roll_out(policy, questions[:1])
+    think = policy.renderer.tokenizer.convert_tokens_to_ids("<think>")
+    [turn] = trajectory.turns
+    assert turn.valid and (think in turn.completion.example.reply) == think_token
+    assert (think in policy.renderer.reply(turn.completion.text)) == think_token

@@ -178,7 +178,7 @@ def test_anchors_and_the_table_can_be_switched_off(counting):
     env, _ = started(counting, observer="eyes", anchors=False, subject_table=False)
     observation, *_ = env.step(call_reply("focus", {"start_s": 0, "end_s": 2, "query": "Who?"}))
     [[prompt]] = env.observer.batches
-    assert prompt.text == "Query: Who?\nFrame:\nFrame:\n" and "Subjects" not in observation.text
+    assert prompt.text == "Frame:\nFrame:\nQuery: Who?" and "Subjects" not in observation.text
 
 
 def test_without_an_observer_the_policy_keeps_the_table(counting):

@@ -160,9 +160,8 @@ def test_the_judge_sees_only_what_does_not_match_and_its_failure_is_no_wrong_ans
 def test_openais_key_is_not_sent_to_another_server_in_the_judges_place(monkeypatch):
     monkeypatch.delenv("JUDGE_API_KEY", raising=False)
     urls = {"base_url": "http://127.0.0.1:1/v1", "judge_base_url": "https://api.openai.com/v1"}
-    policy = load_policy(ModelConfig(model="m", judge="j", **urls))
     with pytest.raises(InputError, match="put the judge's key in JUDGE_API_KEY"):
-        policy.run([])
+        load_policy(ModelConfig(model="m", judge="j", **urls))
 
 
 def test_training_on_references_that_nothing_can_match_is_refused(qwen, opened, tmp_path):

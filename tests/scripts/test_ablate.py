@@ -5,12 +5,12 @@ import pytest
 from foveate.config_files import RECIPES
 from foveate.env import EnvConfig
 from foveate.evaluation.ablation import write_ablation
-from foveate.policy import saved_agent
 from foveate.scripts import ablate
 from foveate.scripts.ablate.stages import Stage, run_stages
 from foveate.scripts.cli import main
 from foveate.sft.dialogues import read_dialogues, replay, with_memory
 from foveate.storage import identity as provenance
+from foveate.storage.agent import saved_agent
 
 
 @pytest.fixture

@@ -1,26 +1,20 @@
 """A policy whose replies a function writes."""
 
 from foveate.env import EnvConfig
-from foveate.env.observation import EstimatedCost
-from foveate.policy import Completion
-from foveate.policy.scheduling import run_in_rounds
+from foveate.policy import Completion, ModelConfig, Policy
 
 
-class Scripted:
-    judge = None
-
+class Scripted(Policy):
     def __init__(self, reply, env_config=None):
         """`reply` takes a request, and returns text or the error that the episode meets."""
-        self.reply, self.env_config, self.asked = reply, env_config or EnvConfig(agent="uniform"), []
-        self.cost = EstimatedCost(self.env_config.max_pixels)
+        config = ModelConfig(model="scripted", base_url="http://127.0.0.1/v1")
+        super().__init__(config, env_config or EnvConfig(agent="uniform"), width=1)
+        self.reply, self.asked = reply, []
 
-    def prefetch(self, questions):
-        pass
+    def complete(self, requests):
+        return [self.answer(request) for request in requests]
 
-    def run(self, episodes):
-        return run_in_rounds(lambda requests: [self.complete(request) for request in requests], episodes, 1)
-
-    def complete(self, request):
+    def answer(self, request):
         self.asked.append(request.question_id)
         if not isinstance(text := self.reply(request), str):
             return text

@@ -1,0 +1,82 @@
+"""Load a policy, with its observer and its judge."""
+
+import os
+from dataclasses import replace
+from urllib.parse import urlsplit
+
+from ..env import EnvConfig
+from ..errors import InputError
+from ..plugins import load_plugins
+from ..storage.agent import saved_agent
+from .base import Policy
+from .config import ModelConfig
+
+_SHARED_KEY = "OPENAI_API_KEY"
+
+
+def load_policy(model: str | ModelConfig, env_config: EnvConfig | None = None) -> Policy:
+    """Load a hub name, a checkpoint folder, a LoRA folder or, with `base_url`, a model on a server.
+
+    The agent defaults to the one that the model was trained as.
+    """
+    config = model if isinstance(model, ModelConfig) else ModelConfig(model=str(model))
+    load_plugins(config.plugins)
+    if env_config is None:
+        env_config = EnvConfig() if config.base_url else EnvConfig(**saved_agent(config.model))
+    policy = _load(config, env_config, _SHARED_KEY)
+    if (env_config.observer, config.observer_base_url) == (config.model, config.base_url):
+        policy.observer = policy
+    load_assistants(policy)
+    return policy
+
+
+def load_assistants(policy: Policy) -> None:
+    """Give the policy the observer and the judge that its settings name. They are models apart, and never trained."""
+    config = policy.config
+    policy.observer = policy.observer or _assistant(
+        policy, "observer", policy.env_config.observer, config.observer_base_url
+    )
+    policy.judge = _assistant(policy, "judge", config.judge, config.judge_base_url)
+
+
+def _assistant(policy: Policy, role: str, name: str | None, url: str | None) -> Policy | None:
+    if not name:
+        if url:
+            raise InputError(f"{role}_base_url needs the name of a model on that server; add --{role} MODEL")
+        return None
+    key_variable = _key_variable(policy.config, role, url)
+    unset = dict.fromkeys(("observer_base_url", "judge", "judge_base_url", "reasoning_effort"))
+    config = replace(policy.config, model=name, base_url=url, **unset)
+    try:
+        return _load(config, replace(policy.env_config, observer=None), key_variable)
+    except InputError as error:
+        raise InputError(f"{role}: {error}\nOn a server, the {role} needs --{role}_base_url.") from error
+
+
+def _key_variable(config: ModelConfig, role: str, url: str | None) -> str:
+    """A key goes only to the server that it is for. The shared one is for the first server that is named."""
+    own_key = f"{role.upper()}_API_KEY"
+    if os.environ.get(own_key):
+        return own_key
+    first_server = config.base_url or config.observer_base_url or url
+    if url == first_server:
+        return _SHARED_KEY
+    if urlsplit(url or "").hostname == "api.openai.com":  # The user means the shared key for this server.
+        raise InputError(f"{_SHARED_KEY} goes to {first_server}; put the {role}'s key in {own_key} instead")
+    return own_key
+
+
+def _load(config: ModelConfig, env_config: EnvConfig, key_variable: str) -> Policy:
+    """torch is imported only for a local model, and openai only for one on a server."""
+    if config.base_url:
+        from .api.client import ApiPolicy
+
+        return ApiPolicy(config, env_config, key_variable)
+    from ..engine.loading import load_model
+    from ..engine.lora import merge_lora
+    from .local import LocalPolicy
+
+    network, processor = load_model(config)
+    if hasattr(network, "peft_config"):
+        network = merge_lora(network)
+    return LocalPolicy(network.requires_grad_(False), processor, config, env_config)

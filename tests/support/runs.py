@@ -80,7 +80,8 @@ def tensors(run):
 
 
 def assert_same_run(found, expected, tolerance=1e-4):
-    found_tensors, expected_tensors = tensors(found), tensors(expected)
+    found_tensors = tensors(found)
+    expected_tensors = tensors(expected)
     torch.testing.assert_close(found_tensors, expected_tensors, atol=tolerance, rtol=0)
     print(found.name, max((found_tensors[key] - value).abs().max().item() for key, value in expected_tensors.items()))
     # The weights alone would not show a gradient that is too large by a factor: Adam and clipping both undo it.

@@ -26,7 +26,9 @@ def rank_main(argv, env):
 
 class Job:
     def __init__(self, launch, model, data, out, flags):
-        (self.count, self.env), self.out, self.ranks = LAUNCHES[launch], out, []
+        (self.count, self.env) = LAUNCHES[launch]
+        self.out = out
+        self.ranks = []
         flags += " --use_cpu --learning_rate 1e-3 --questions_per_step 2 --num_generations 3 --max_turns 2"
         self.argv = f"train_grpo --model {model} --data {data}/questions.jsonl --output_dir {out} {flags}".split()
 
@@ -58,12 +60,14 @@ class Job:
         """Some seconds after `step` is saved, or some files into the next save; at the latest, the end of that save."""
         draft = self.out / ".draft"
         self.wait(lambda: self.claimed_at() > self.claimed_before and self.saved() >= step and not draft.exists())
-        end, saved = time.monotonic() + seconds, self.saved()
+        end = time.monotonic() + seconds
+        saved = self.saved()
         written = lambda: sum(len(names) for *_, names in os.walk(draft))  # noqa: E731
         self.wait(lambda: (time.monotonic() > end and written() >= files) or self.saved() > saved)
 
     def claimed_at(self):
-        return path.stat().st_mtime_ns if (path := self.out / "launches.json").exists() else 0
+        path = self.out / "launches.json"
+        return path.stat().st_mtime_ns if path.exists() else 0
 
     def saved(self):
         return max((int(path.name.partition("-")[2]) for path in self.out.glob("checkpoint-*")), default=0)
@@ -78,7 +82,9 @@ def assert_identical(found, expected):
     torch.testing.assert_close(tensors(found), tensors(expected), atol=0, rtol=0)
     for name in ("step", "loss", "reward", "kl", "learning_rate"):
         assert [step.get(name) for step in logged(found)[0]] == [step.get(name) for step in logged(expected)[0]]
-    assert (found / "trajectories.jsonl").read_text() == (expected / "trajectories.jsonl").read_text()
+    assert logged(found)[1] == logged(expected)[1]
+    for name in ("trajectories.jsonl", "best.json"):
+        assert (found / name).read_text() == (expected / name).read_text()
     assert {path.name for path in found.iterdir()} == {path.name for path in expected.iterdir()}
     assert any(step["abs_advantage"] for step in logged(found)[0])
 
@@ -88,6 +94,7 @@ def assert_identical(found, expected):
 )
 def test_sigkill_at_random_moments_changes_nothing(launch, kills, tuned, data, tmp_path):
     flags = f"--max_steps {kills + 3} --save_steps 1 --trajectory_steps 2"
+    flags += f" --load_best_model_at_end --eval_data {data}/questions.jsonl --eval_steps 3"
     rng = random.Random(0)
     torn = 0
     unbroken = Job(launch, tuned, data, tmp_path / "unbroken", flags).finish()
@@ -97,7 +104,8 @@ def test_sigkill_at_random_moments_changes_nothing(launch, kills, tuned, data, t
         with job:
             job.wait_for_moment(number, *((0, rng.randint(1, 30)) if number % 2 else (rng.uniform(0, step_s), 0)))
         assert job.exit_codes() <= {-signal.SIGKILL, 1}
-        torn += (job.out / ".draft").exists()
+        if (job.out / ".draft").exists():
+            torn += 1
     print(f"{kills} kills, {torn} within a save, the last after step {job.saved()}")
     assert torn and job.saved()
     assert_identical(job.finish(), unbroken)

@@ -39,6 +39,8 @@ TOWER_CASES = {
 SLOW_CASES = {
     "grpo-two-updates": "train_grpo --num_iterations 2 --max_steps 4 --save_steps 2",
     "grpo-idle-rank": "train_grpo --questions_per_step 1 --eval_data {folder}/questions.jsonl --eval_steps 2",
+    "grpo-both-look": "train_grpo --data {folder}/looking.jsonl",
+    "sft-best": "train_sft --load_best_model_at_end --eval_data {folder}/questions.jsonl --eval_steps 2",
     "sft-smolvlm": "train_sft --model {smolvlm}",
 }
 
@@ -65,9 +67,11 @@ class Cases:
     """Each case's command, and what one process makes of it."""
 
     def __init__(self, folder, questions, **models):
-        self.folder, self.models = folder, models
+        self.folder = folder
+        self.models = models
         both = [replace(question, id=name) for question, name in zip(questions, TURNS)]
         write_questions(folder / "questions.jsonl", both)
+        write_questions(folder / "looking.jsonl", [replace(question, id=f"long {question.id}") for question in both])
         teacher = lambda env, *_: scripted_reply(env.question.id, 0, env.state.turns)  # noqa: E731
         write_dialogues(folder / "dialogues.jsonl", [teach(question, teacher, EnvConfig(), "") for question in both])
 
@@ -78,14 +82,16 @@ class Cases:
         return [name, *common.split(), *own, *flags.split()]
 
     def alone(self, case):
-        if not (out := self.folder / case).exists():
+        out = self.folder / case
+        if not out.exists():
             run_commands([self.command(case, out)])
         return out
 
 
 @pytest.fixture(scope="module")
 def cases(tmp_path_factory, questions, qwen, qwen3, smolvlm):
-    untied, model = tmp_path_factory.mktemp("untied"), AutoModelForImageTextToText.from_pretrained(qwen)
+    untied = tmp_path_factory.mktemp("untied")
+    model = AutoModelForImageTextToText.from_pretrained(qwen)
     assert model.lm_head.weight is model.get_input_embeddings().weight
     model.config.tie_word_embeddings = model.config.text_config.tie_word_embeddings = False
     model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.detach().flip(0))
@@ -97,7 +103,8 @@ def cases(tmp_path_factory, questions, qwen, qwen3, smolvlm):
 def check_cases(name, chosen, cases, folder, ranks=2):
     """Also resume one process's checkpoint on the ranks, and theirs in one process."""
     commands = [cases.command(case, folder / case) for case in chosen]
-    shutil.copytree(cases.alone(case := chosen[0]), resumed := folder / "resumed", ignore=unfinished)
+    case = chosen[0]
+    resumed = shutil.copytree(cases.alone(case), folder / "resumed", ignore=unfinished)
     launch(name, [*commands, cases.command(case, resumed)], folder, ranks)
     shutil.copytree(folder / case, folder / "back", ignore=unfinished)
     run_commands([cases.command(case, folder / "back")])
@@ -145,7 +152,9 @@ def test_zero3_refuses_to_train_the_tower(cases, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["zero2", "zero3", "zero2_offload"])
 def test_in_bf16_the_masters_keep_small_updates_and_resume_exactly(name, cases, tmp_path):
-    flags, whole, resumed = "--bf16 --learning_rate 1e-6", tmp_path / "whole", tmp_path / "resumed"
+    flags = "--bf16 --learning_rate 1e-6"
+    whole = tmp_path / "whole"
+    resumed = tmp_path / "resumed"
     again = f"{flags} --resume_from_checkpoint {whole}/checkpoint-1"
     launch(name, [cases.command("grpo", whole, flags), cases.command("grpo", resumed, again)], tmp_path)
     torch.testing.assert_close(tensors(resumed), tensors(whole), atol=0, rtol=0)

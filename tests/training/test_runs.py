@@ -55,7 +55,8 @@ def sft(qwen, data):
 
 @pytest.fixture(scope="module")
 def finished(sft, tmp_path_factory):
-    sft(out := tmp_path_factory.mktemp("finished"))
+    out = tmp_path_factory.mktemp("finished")
+    sft(out)
     return out
 
 
@@ -97,7 +98,9 @@ def test_a_used_folder_is_never_overwritten(sft, finished, stopped, capsys):
 
 
 def test_changed_data_or_weights_behind_the_same_path_are_refused(qwen, finished, own_data, tmp_path):
-    model, out, file = shutil.copytree(qwen, tmp_path / "model"), tmp_path / "out", own_data / "dialogues.jsonl"
+    model = shutil.copytree(qwen, tmp_path / "model")
+    out = tmp_path / "out"
+    file = own_data / "dialogues.jsonl"
     run("train_sft", model, file, out, SFT)
     (out / "config.json").unlink()
     shutil.copy(finished / "model.safetensors", model)
@@ -119,7 +122,7 @@ def test_the_run_resumes_from_the_newest_whole_checkpoint(sft, finished, tmp_pat
     if damage:
         os.truncate(out / "checkpoint-3" / damage, 9)
     sft(out, "--save_total_limit 5 --save_steps 2")
-    assert json.loads((out / "launches.json").read_text())["launches"][1]["from"][-1] == "32"[bool(damage)]
+    assert json.loads((out / "launches.json").read_text())["launches"][1]["from"][-1] == ("2" if damage else "3")
     for file in ("model.safetensors", "checkpoint-3/model.safetensors"):
         assert (out / file).read_bytes() == (finished / file).read_bytes()
     assert [step["loss"] for step in logged(out)[0]] == [step["loss"] for step in logged(finished)[0]]
@@ -131,7 +134,8 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(sft, finished, stopped, mo
     def full(*_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    before, limits = contents(stopped / "checkpoint-2"), resource.getrlimit(resource.RLIMIT_FSIZE)
+    before = contents(stopped / "checkpoint-2")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     with monkeypatch.context() as patch, pytest.raises(SystemExit, match=r"(?i)free some space"):
         if where != "weights":
             patch.setattr({"flush": "os.fsync", "metrics": "foveate.training.log.Log._append"}[where], full)
@@ -166,7 +170,8 @@ def test_lack_of_memory_names_a_setting_and_leaves_the_folder_free(
 def test_unreadable_videos_are_skipped_named_and_counted(qwen, own_data, tmp_path, capsys, command, file, flags):
     (own_data / "0.mp4").write_text("not a video")
     (own_data / "3.mp4").unlink()
-    flags += " --dialogues_per_step 8" * (command == "sft")
+    if command == "sft":
+        flags += " --dialogues_per_step 8"
     run(f"train_{command}", qwen, own_data / f"{file}.jsonl", tmp_path / "out", flags)
     skipped = {entry["video_path"] for entry in read_records(tmp_path / "out/skipped.jsonl")}
     assert skipped == {str(own_data / "0.mp4"), str(own_data / "3.mp4")}
@@ -267,18 +272,21 @@ def scores(model, folder, question):
 @pytest.mark.parametrize("lora", [False, True])
 @pytest.mark.parametrize("family", ["qwen", "smolvlm"])
 def test_saved_and_merged_models_give_the_trained_logits(request, family, lora, data, questions, tmp_path):
-    start, out = request.getfixturevalue(family), tmp_path / "run"
+    start = request.getfixturevalue(family)
+    out = tmp_path / "run"
     config = SftConfig(output_dir=str(out), data="", max_steps=2, learning_rate=1e-2, use_peft=lora)
     models = models_for(start, config)
     fit(Sft(models, read_dialogues(data / "dialogues.jsonl")[:2], config))
     example = Example(models.policy.renderer.prompt(VideoEnv(questions[:1], ENV).reset()[0]), range(20, 60))
     [(packed, features)] = models.policy.frame_loader.stream(pack([example.inputs], 1))
     trained = models.lm.logprobs(packed, features, [example])[0].detach()
+    folders = [out, out / "checkpoint-2"]
     if lora:
+        folders.append(tmp_path / "merged")
         main(["merge", "--model", str(out), "--output_dir", str(tmp_path / "merged")])
         assert "lora" not in "".join(load_file(tmp_path / "merged/model.safetensors"))
         assert load_policy(str(tmp_path / "merged")).env_config == ENV
-    for folder in [out, out / "checkpoint-2", *[tmp_path / "merged"] * lora]:
+    for folder in folders:
         assert AutoProcessor.from_pretrained(folder).chat_template
         found = scores(AutoModelForImageTextToText.from_pretrained(folder), folder, questions[0])
         print(family, folder.name, (found - trained).abs().max().item())
@@ -303,7 +311,8 @@ def test_merging_a_lora_on_a_tied_head_leaves_the_embedding_alone(qwen, question
 def test_grpo_from_an_sft_lora_has_the_sft_policy_as_its_reference(sft, qwen, questions, tmp_path, use_peft):
     sft(tmp_path / "sft", "--use_peft")
     stage = grpo_stage(str(tmp_path / "sft"), questions, tmp_path / "grpo", use_peft=use_peft)
-    models, observation = stage.models, VideoEnv(questions[:1], ENV).reset()[0]
+    models = stage.models
+    observation = VideoEnv(questions[:1], ENV).reset()[0]
     for weight in models.network.parameters():
         if weight.requires_grad:
             weight.data.mul_(0.5)
@@ -321,7 +330,8 @@ def test_wandb_is_off_unless_asked_and_gets_a_table_with_frames(qwen, finished, 
     for name in ("CACHE", "CONFIG", "DATA"):
         monkeypatch.setenv(f"WANDB_{name}_DIR", str(tmp_path / name))
     write_questions(tmp_path / "questions.jsonl", questions[:1])
-    run("train_grpo", qwen, tmp_path / "questions.jsonl", out := tmp_path / "out", f"{GRPO} --report_to wandb")
+    out = tmp_path / "out"
+    run("train_grpo", qwen, tmp_path / "questions.jsonl", out, f"{GRPO} --report_to wandb")
     [offline] = out.glob("wandb/offline-run-*")
     table = json.loads(next(offline.rglob("episodes*.table.json")).read_text())
     rows = [dict(zip(table["columns"], row)) for row in table["data"]]
@@ -354,7 +364,8 @@ def test_tensorboard_gets_the_metrics(sft, tmp_path):
 
 
 def test_the_answers_file_of_the_training_set_stays_out_of_evaluation(data, tmp_path):
-    (answers := tmp_path / "answers.json").write_text('{"q0": "C"}')
+    answers = tmp_path / "answers.json"
+    answers.write_text('{"q0": "C"}')
     training = DataConfig(data=str(data / "questions.jsonl"), answers_file=str(answers))
     held_out = held_out_questions(SftConfig(output_dir="", data="", eval_data=training.data), training, ENV)
     assert (training.load()[0].answer, held_out[0].answer) == ("C", "A")

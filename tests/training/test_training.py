@@ -34,8 +34,10 @@ def assert_same_step(stage, plain, loss):
 
 def test_sft_loss_is_the_mean_over_reply_tokens_of_the_prompts_that_rl_sees(qwen, data, tmp_path):
     config = SftConfig(output_dir=str(tmp_path), data="", dialogues_per_step=8, micro_batch_tokens=500)
-    models, plain = models_for(qwen, config), load_model(ModelConfig(model=qwen, use_cpu=True))[0]
-    dialogues, scores = read_dialogues(data / "dialogues.jsonl"), []
+    models = models_for(qwen, config)
+    plain = load_model(ModelConfig(model=qwen, use_cpu=True))[0]
+    dialogues = read_dialogues(data / "dialogues.jsonl")
+    scores = []
     for dialogue in dialogues:
         env = VideoEnv([dialogue.question], ENV)
         observation, _ = env.reset()
@@ -106,7 +108,8 @@ def test_training_stops_if_sampler_and_trainer_disagree(tuned, questions, tmp_pa
 
 def test_bf16_keeps_updates_too_small_for_it():
     weight = torch.nn.Parameter(torch.full((4,), 0.02, dtype=torch.bfloat16))
-    start, optimizer = weight.detach().float(), torch.optim.AdamW([weight], lr=1e-6, weight_decay=0)
+    start = weight.detach().float()
+    optimizer = torch.optim.AdamW([weight], lr=1e-6, weight_decay=0)
     masters = ReplicatedMasterWeights({"weight": weight}, optimizer, max_norm=0)
     for _ in range(500):
         weight.sum().backward()

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.checkpoint import set_checkpoint_early_stop
 
 from ..engine.language_model import PackedLM
 from ..engine.packing import pack
@@ -90,10 +89,7 @@ class ZeroMasterWeights(MasterWeights):
         self.engine.data_parallel_group.set_timeout(PATIENCE)
 
     def forward(self, compute: Callable[[], torch.Tensor]) -> torch.Tensor:
-        # Recomputing a layer normally ends at the last tensor that it needs. That would skip ZeRO-3's closing hooks,
-        # and DeepSpeed would then hold on to the layer for as long as the process lives.
-        with set_checkpoint_early_stop(not self.shards_weights):
-            return self.engine(compute)
+        return self.engine(compute)
 
     def backward(self, loss: torch.Tensor) -> None:
         self.engine.backward(loss)
@@ -107,7 +103,11 @@ class ZeroMasterWeights(MasterWeights):
         self.backward(self.forward(lambda: 0 * self.lm.logprobs(filler, [], [example])[0].sum()))
 
     def close(self) -> None:
+        from deepspeed.runtime.zero.parameter_offload import FWD_MODULE_STACK
+
         self.engine.destroy()
+        # Recomputing a layer ends early, before the hook with which ZeRO-3 takes the layer off this global list.
+        FWD_MODULE_STACK.clear()
 
     def settle(self, updates: int) -> None:
         # DeepSpeed cannot step without gradients. Compiled, so small a pass would tune the kernels for its size.

@@ -298,7 +298,8 @@ def test_merging_a_lora_on_a_tied_head_leaves_the_embedding_alone(qwen, question
     config = LoraConfig(target_modules=["lm_head"], init_lora_weights=False)
     lora = get_peft_model(load_model(ModelConfig(model=qwen, use_cpu=True))[0], config)
     lora.save_pretrained(tmp_path / "lora", save_embedding_layers=False)
-    main(merge := ["merge", "--model", str(tmp_path / "lora"), "--output_dir", str(tmp_path / "merged")])
+    merge = ["merge", "--model", str(tmp_path / "lora"), "--output_dir", str(tmp_path / "merged")]
+    main(merge)
     merged = AutoModelForImageTextToText.from_pretrained(tmp_path / "merged")
     torch.testing.assert_close(*(scores(model, qwen, questions[0]) for model in (merged, lora)), atol=1e-4, rtol=0)
     with pytest.raises(SystemExit, match="not empty"):

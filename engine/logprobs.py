@@ -110,7 +110,7 @@ class _TokenLogprobs(torch.autograd.Function):
 
         logprobs = F.logsigmoid(target_scores - other_normalizers)
         other_mass = -logprobs.expm1()
-        entropy = torch.special.entr(logprobs.exp()) + torch.special.entr(other_mass) + other_mass * other_entropy
+        entropy = other_mass * other_entropy - logprobs.exp() * logprobs - torch.xlogy(other_mass, other_mass)
         normalizers = torch.logaddexp(target_scores, other_normalizers)
         ctx.save_for_backward(hidden, weight, bias, targets, normalizers, other_mass)
         ctx.softmax = softmax
@@ -206,8 +206,10 @@ def _to_scaled_probabilities(
 
 
 def _exp(x: torch.Tensor) -> torch.Tensor:
-    """On a CPU, `torch.exp2` takes a fraction of the time of `torch.exp`."""
-    return torch.exp2(x * math.log2(math.e))
+    """On a CPU, `torch.exp2` takes a fraction of the time of `torch.exp`. On CUDA it would be compiled at first use."""
+    if x.device.type == "cpu":
+        return torch.exp2(x * math.log2(math.e))
+    return torch.exp(x)
 
 
 def _add_product(total: torch.Tensor, a: torch.Tensor, b: torch.Tensor) -> None:

@@ -161,8 +161,10 @@ class Grpo:
                 "--compile false"
             )
         if step == 1 and means.get("invalid_rate") == 1:
+            other_remedy = "raise max_new_tokens" if self.config.constrain else "set constrain to true"
             print_on_rank0(
-                "No reply follows the protocol, so nothing is rewarded. Set --constrain true, or do more SFT."
+                "No reply follows the protocol, so nothing is rewarded. "
+                f"Teach the format with more SFT first, or {other_remedy}."
             )
         for warning in self._collapse_watch.note(means):
             print_on_rank0(warning)

@@ -41,7 +41,7 @@ def folder(tmp_path, data, monkeypatch):
 
 def test_all_three_train_from_the_config_and_the_checkpoint_runs_no_code(folder, qwen, capsys):
     flags = f"--config own.yaml --model {qwen} --data quiz.xml --output_dir out --max_steps 1 --use_cpu"
-    flags += " --max_new_tokens 8 --num_generations 2"
+    flags += " --max_new_tokens 8 --num_generations 2 --constrain false"
     main(["train_grpo", *flags.split(), "--trajectory_steps", "1"])
     printed = "".join(capsys.readouterr())
     assert "Teach the format with more SFT" in printed and "The model is in out" in printed

@@ -146,7 +146,7 @@ def _first_step_for_all(counter: Counter) -> Any:
     flops = {}
 
     def charged(decode_step: DecodeStep, tokens: torch.Tensor) -> torch.Tensor:
-        sizes = (decode_step.capacity, len(tokens))
+        sizes = (decode_step.table.shape, len(tokens))
         if sizes in logits:
             counter.flops += flops[sizes]
         else:

@@ -7,13 +7,15 @@ from dataclasses import replace
 import pytest
 import torch
 import trl
+from foveate.engine.device import maybe_compiled
 from foveate.engine.language_model import PackedLM
 from foveate.engine.out_of_memory import memory_advice
 from foveate.policy.local import LocalPolicy
 from foveate.scripts import bench
 from foveate.scripts.bench import ours, peers
 from foveate.scripts.bench.cases import CPU_CASES
-from foveate.scripts.bench.workload import Shape, Workload
+from foveate.scripts.bench.count import count_step
+from foveate.scripts.bench.workload import MODELS, Shape, Workload
 from foveate.scripts.cli import main
 from foveate.sft.dialogues import replay
 from transformers import GenerationMixin
@@ -144,3 +146,22 @@ def test_a_case_that_does_not_fit_is_skipped(monkeypatch, tmp_path, capsys, advi
         "eval 16-questions: skipped, as it does not fit in this GPU's memory",
         "eval 1-question: 2 s; generate 5 s; 2.50x",
     ]
+
+
+def test_count_charges_each_pass_through_the_head(tmp_path, monkeypatch):
+    """With a larger vocabulary only the head's products grow, and those can be counted by hand."""
+    text, vision, tied = MODELS["tiny"]
+    shape = replace(SHAPE, questions=1, episode_turns=(1, 1))
+    try:
+        small = count_step(shape, tmp_path)
+        monkeypatch.setitem(MODELS, "tiny", (text | {"vocab_size": 2 * text["vocab_size"]}, vision, tied))
+        large = count_step(shape, tmp_path)
+    finally:
+        maybe_compiled.cache_clear()  # It holds functions that were compiled for counting.
+        torch.compiler.reset()
+    rows = (large["pflop"] - small["pflop"]) * 1e15 / (2 * text["hidden_size"] * text["vocab_size"])
+    # Sampling, the reference and the forward pass take one product a reply token, and the backward pass three.
+    reply_tokens = 2 * 8
+    probes = 1
+    assert rows == pytest.approx(6 * reply_tokens + probes)
+    assert large["peak_gb"] > small["peak_gb"] > 0

@@ -9,6 +9,6 @@ questions_per_step: 4
 num_generations: 4
 learning_rate: 2e-5
 warmup_steps: 2
-max_steps: 12
-eval_steps: 6
-save_steps: 6
+max_steps: 16
+eval_steps: 8
+save_steps: 8

@@ -1,5 +1,6 @@
 """Log-probabilities under the grammar: the chunked function, and the masks that the sampler hands it."""
 
+import shutil
 from types import SimpleNamespace
 
 import numpy as np
@@ -121,8 +122,12 @@ def test_a_forced_tag_is_spelled_in_ordinary_tokens_unless_the_renderer_writes_i
 
 
 @pytest.mark.parametrize("think_token", [False, True])
-def test_a_models_own_think_token_is_used_only_if_asked_for(qwen3, questions, think_token):
-    policy = cpu_policy(qwen3, think_token=think_token, max_new_tokens=130, max_turns=1)
+def test_a_models_own_think_token_is_used_only_if_asked_for(hub_qwen, questions, tmp_path, think_token):
+    model = shutil.copytree(hub_qwen, tmp_path / "model")
+    tokenizer = AutoTokenizer.from_pretrained(model)
+    tokenizer.add_tokens(["<think>", "</think>"])  # As Qwen3 has them, in rows that Qwen2.5's head leaves unused.
+    tokenizer.save_pretrained(model)
+    policy = cpu_policy(str(model), think_token=think_token, max_new_tokens=100, max_turns=1)
     [trajectory] = roll_out(policy, questions[:1])
     think = policy.renderer.tokenizer.convert_tokens_to_ids("<think>")
     [turn] = trajectory.turns

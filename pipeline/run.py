@@ -48,10 +48,19 @@ class Pipeline:
         # Each phase refuses the changes that matter to it, so a change to a later phase keeps the earlier ones' work.
         holds_run(self.folder, settings, ignore=settings.keys())
 
-        from ..training.ranks import join_ranks, on_first_rank
+        from ..training.ranks import exit_alone_on_failure, join_ranks, on_first_rank
 
         join_ranks(self.model)
-        on_first_rank(lambda: self._claim(settings))
+        with exit_alone_on_failure():
+            on_first_rank(lambda: self._claim(settings))
+            self._train(training, held_out)
+            on_first_rank(lambda: save_identity(self.folder, settings))
+            on_first_rank(self._publish)
+            _announce("4/4 Scoring", f"{len(test)} questions of {self.grpo.eval_data}")
+            scoring = Scoring(self.folder, self.model, self._test_data(), self.env, self.grpo)
+            return scoring.run(test, spare=training, with_sft=self.config.sft)
+
+    def _train(self, training: Sequence[Question], held_out: Sequence[Question]) -> None:
         start = self.model
         if self.config.sft:
             _announce("1/4 Dialogues", f"{self.config.teacher or 'the model itself'} plays, and good episodes are kept")
@@ -62,12 +71,6 @@ class Pipeline:
         _announce("3/4 GRPO", f"{len(training)} questions, and {len(held_out)} held out to choose the best checkpoint")
         grpo = replace(self.grpo, output_dir=str(self.folder / "grpo"), eval_data=None)
         train_grpo(start, self.data, grpo, self.rewards, self.env, questions=training, eval_questions=held_out)
-        on_first_rank(self._publish)
-        _announce("4/4 Scoring", f"{len(test)} questions of {self.grpo.eval_data}")
-        scoring = Scoring(self.folder, self.model, self._test_data(), self.env, self.grpo)
-        results = scoring.run(test, spare=training, with_sft=self.config.sft)
-        on_first_rank(lambda: save_identity(self.folder, settings))
-        return results
 
     def _questions(self) -> tuple[list[Question], list[Question], list[Question]]:
         """Those to train on, those that choose the checkpoint, and those that are only scored.

@@ -121,15 +121,16 @@ def test_a_forced_tag_is_spelled_in_ordinary_tokens_unless_the_renderer_writes_i
         grammar.advance(0, token)
 
 
-@pytest.mark.parametrize("think_token", [False, True])
-def test_a_models_own_think_token_is_used_only_if_asked_for(hub_qwen, questions, tmp_path, think_token):
+@pytest.mark.parametrize("hub_qwen", ["tied"], indirect=True)
+def test_a_models_own_think_token_is_used_only_if_asked_for(hub_qwen, questions, tmp_path):
     model = shutil.copytree(hub_qwen, tmp_path / "model")
     tokenizer = AutoTokenizer.from_pretrained(model)
     tokenizer.add_tokens(["<think>", "</think>"])  # As Qwen3 has them, in rows that Qwen2.5's head leaves unused.
     tokenizer.save_pretrained(model)
-    policy = cpu_policy(str(model), think_token=think_token, max_new_tokens=100, max_turns=1)
-    [trajectory] = roll_out(policy, questions[:1])
-    think = policy.renderer.tokenizer.convert_tokens_to_ids("<think>")
-    [turn] = trajectory.turns
-    assert turn.valid and (think in turn.completion.example.reply) == think_token
-    assert (think in policy.renderer.reply(turn.completion.text)) == think_token
+    think = tokenizer.convert_tokens_to_ids("<think>")
+    for think_token in (False, True):
+        policy = cpu_policy(str(model), think_token=think_token, max_new_tokens=100, max_turns=1)
+        [trajectory] = roll_out(policy, questions[:1])
+        [turn] = trajectory.turns
+        assert turn.valid and (think in turn.completion.example.reply) == think_token
+        assert (think in policy.renderer.reply(turn.completion.text)) == think_token

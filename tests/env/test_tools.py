@@ -258,7 +258,7 @@ def test_a_local_reasoner_and_a_local_observer(qwen, smolvlm, questions):
 
 
 def test_sft_and_grpo_train_on_tool_episodes_and_with_an_observer(qwen, data, questions, tmp_path):
-    env = EnvConfig(tools=("focus", "crop"), memory="history", max_turns=2, max_new_tokens=64)
+    env = EnvConfig(tools=("focus", "crop"), memory="history", max_turns=2, max_new_tokens=96)
     looks = [call_reply("focus", {"start_s": 0, "end_s": 2}), call_reply("crop", {"time_s": 1, "box": [0, 0, 1, 0.5]})]
 
     def teacher(_, observation, rng):
@@ -266,7 +266,7 @@ def test_sft_and_grpo_train_on_tool_episodes_and_with_an_observer(qwen, data, qu
 
     dialogues = [teach(question, teacher, env, f"{question.id}{n}") for question in questions for n in "abc"]
     write_dialogues(tmp_path / "d.jsonl", dialogues)
-    sft = f"--data {tmp_path}/d.jsonl --tools focus crop --memory history --max_turns 2 --max_new_tokens 64"
+    sft = f"--data {tmp_path}/d.jsonl --tools focus crop --memory history --max_turns 2 --max_new_tokens 96"
     sft += f" --max_steps 80 --learning_rate 1e-2 --dialogues_per_step 4 --output_dir {tmp_path}/sft"
     main(["train_sft", "--model", qwen, "--use_cpu", *sft.split()])
     grpo = f"train_grpo --model {tmp_path}/sft --data {data}/questions.jsonl --use_cpu --max_steps 1 --output_dir"

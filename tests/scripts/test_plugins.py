@@ -11,6 +11,7 @@ import pytest
 from foveate.env import TOOLS, EnvConfig, Frame, VideoEnv
 from foveate.env.protocol import answer_reply, call_reply
 from foveate.errors import InputError
+from foveate.plugins import load_plugins
 from foveate.policy import ModelConfig, SamplingConfig, Trajectory, load_policy, roll_out
 from foveate.rewards import REWARDS, RewardConfig, eager_reward
 from foveate.scripts.cli import main
@@ -60,7 +61,7 @@ def test_all_three_train_from_the_config_and_the_checkpoint_runs_no_code(folder,
 
 
 def test_the_reward_is_weighted_into_the_return(folder, questions):
-    ModelConfig(model="m", plugins=("thrift.py",))
+    load_plugins(["thrift.py"])
     [played] = roll_out(Scripted(lambda _: answer_reply("A"), EnvConfig()), questions[:1])
     plain, own = RewardConfig(), RewardConfig(reward_funcs=("thrift",), reward_weights=(2,))
     assert eager_reward(played, own, 4).total - eager_reward(played, plain, 4).total == pytest.approx(2 / (1 + 3))
@@ -79,7 +80,7 @@ def test_the_reader_from_the_command_line(folder):
 
 
 def test_the_tool_shows_its_frames_and_keeps_to_the_budget(folder, questions, monkeypatch):
-    ModelConfig(model="m", plugins=("around.py",))
+    load_plugins(["around.py"])
     env = VideoEnv(questions, EnvConfig(tools=("around",), memory="none", max_turns=9, max_frames=8))
     observation, _ = env.reset(seed=0)
     assert '{"name": "around", "arguments": {"time_s": whole seconds}}' in observation.instructions

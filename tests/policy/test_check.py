@@ -23,10 +23,11 @@ def random_states():
 
 
 @pytest.mark.parametrize(
-    "agent", [{}, {"agent": "blind"}, {"agent": "lenswalk"}, {"agent": "lenswalk", "observer": "never-loaded"}]
+    ("agent", "observed"), [("revise", False), ("blind", False), ("lenswalk", False), ("lenswalk", True)]
 )
-def test_any_agent_passes_and_is_left_as_it_was(qwen, tmp_path, agent):
-    policy = load_policy(ModelConfig(model=qwen, use_cpu=True, embedding_dir=str(tmp_path)), EnvConfig(**agent))
+def test_any_agent_passes_and_is_left_as_it_was(qwen, tmp_path, agent, observed):
+    env = EnvConfig(agent=agent, observer=qwen if observed else None)
+    policy = load_policy(ModelConfig(model=qwen, use_cpu=True, embedding_dir=str(tmp_path)), env)
     network = policy.lm.network
     weights = {name: weight.clone() for name, weight in network.state_dict().items()}
     files = {path: path.stat().st_size for path in tmp_path.rglob("*")}

@@ -14,7 +14,7 @@ from ..storage.agent import save_agent, saved_agent
 
 
 def save_merged(lora: str, out: Path, *, bf16: bool = False) -> None:
-    """`out` must be new or empty. It appears whole or not at all, with the agent that the LoRA was trained as."""
+    """The model in `out` loads only once it is whole. It keeps the agent that the LoRA was trained as."""
     agent = saved_agent(lora)
     model, processor = load_model(EngineConfig(model=lora, use_cpu=True, bf16=bf16))
     if not isinstance(model, PeftModel):
@@ -28,6 +28,8 @@ def save_merged(lora: str, out: Path, *, bf16: bool = False) -> None:
             processor.save_pretrained(draft)
             if agent:
                 save_agent(EnvConfig(**agent), draft)
-            draft.replace(out)
+            out.mkdir(exist_ok=True)
+            for path in sorted(draft.iterdir(), key=lambda path: path.name == "config.json"):
+                path.replace(out / path.name)
     except Exception as error:  # Each library has a class of its own for a full disk.
         raise InputError(f"cannot write {out}: {error}; free some space, or choose another output_dir") from error

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import InputError
 from ..settings import Settings
+from ..storage.folder import require_free
 from .arguments import parse
 
 
@@ -22,8 +22,7 @@ class Merge(Settings):
 def main(argv: Sequence[str]) -> None:
     [merge] = parse("foveate merge", [Merge], argv)
     out = Path(merge.output_dir).expanduser().resolve()
-    if out.exists() and (out.is_file() or any(out.iterdir())):
-        raise InputError(f"{out} is not empty; choose another output_dir, or delete it")
+    require_free(out)
 
     from ..policy.merge import save_merged
 

@@ -83,7 +83,7 @@ def require_dialogues(results: Record) -> None:
     if results["dropped_for_floor"]:
         raise InputError("no right dialogue looks before it answers; use a stronger teacher, or --min_look_share 0")
     tries = ", ".join(f"{count} {verdict}" for verdict, count in results["tries"].items())
-    raise InputError(f"no try was good ({tries}); see attempts.jsonl, and use a stronger teacher or more tries")
+    raise InputError(f"no try was good ({tries}); see attempts.jsonl, and use a stronger teacher or more questions")
 
 
 def with_floor(dialogues: Sequence[Dialogue], look_share: float, seed: int) -> list[Dialogue]:

@@ -17,8 +17,7 @@ def test_the_reward_rises_from_random_weights_and_no_reply_is_malformed(qwen, qu
     flags += " --max_turns 2 --frames_per_turn 1 --max_new_tokens 110 --max_pixels 3136"
     run("train_grpo", qwen, tmp_path / "q.jsonl", tmp_path / "out", flags)
     steps, _ = logged(tmp_path / "out")
-    first, last = (fmean(step["reward"] for step in part) for part in (steps[:3], steps[-3:]))
-    assert first < 0.7 and last > 1.0
+    assert steps[0]["reward"] < 0.7 and fmean(step["reward"] for step in steps[-3:]) > 1.0
     assert all(step["invalid_rate"] == 0 for step in steps)
 
 

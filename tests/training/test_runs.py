@@ -302,7 +302,7 @@ def test_merging_a_lora_on_a_tied_head_leaves_the_embedding_alone(qwen, question
     main(merge)
     merged = AutoModelForImageTextToText.from_pretrained(tmp_path / "merged")
     torch.testing.assert_close(*(scores(model, qwen, questions[0]) for model in (merged, lora)), atol=1e-4, rtol=0)
-    with pytest.raises(SystemExit, match="not empty"):
+    with pytest.raises(SystemExit, match="already holds"):
         main(merge)
     with pytest.raises(SystemExit, match="not a LoRA"):
         main(["merge", "--model", qwen, "--output_dir", str(tmp_path / "other")])

@@ -115,11 +115,14 @@ def read_free_form(reply: str, options: Sequence[str]) -> str | None:
     """The answer that a person would read in a reply. Thoughts, summaries and calls are not answers."""
     # Some chat templates open the thought themselves, so that a reply holds only its end.
     said = _THOUGHT.sub("", reply).rpartition("</think>")[2]
-    if tagged := _ANSWER.findall(said):
+    tagged = _ANSWER.findall(said)
+    if tagged:
         said = " or ".join(dict.fromkeys(answer.strip() for answer in tagged))
     elif _TAG.search(said):
         return None
-    return read_choice(said, options) if options else said.strip() or None
+    if options:
+        return read_choice(said, options)
+    return said.strip() or None
 
 
 def with_answer(reply: str, answer: str) -> str:

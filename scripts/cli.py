@@ -3,46 +3,61 @@
 import importlib
 import sys
 from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class Command(NamedTuple):
+    function: str
+    """The module in this package and the function in it, as `module:function`."""
+    summary: str
+
 
 COMMANDS = {
-    "demo": ("demo:main", "train a tiny model on synthetic videos, in minutes and without a GPU"),
-    "train": ("pipeline:main", "go from a question file to a trained policy, scored beside its baselines"),
-    "ask": ("commands:ask", "answer one question about a video"),
-    "eval": ("commands:evaluate", "run a model over a question file"),
-    "compare": ("commands:compare", "set evaluations side by side, with a paired test"),
-    "report": ("commands:report", "write a run's report.html again, with more of its frames"),
-    "questions": ("commands:questions", "print a question file as it is understood"),
-    "distill": ("distill:main", "have a teacher model write dialogues for SFT"),
-    "dialogues": ("commands:dialogues", "write scripted dialogues that teach the reply format"),
-    "train_sft": ("train:sft", "fine-tune on dialogues"),
-    "train_grpo": ("train:grpo", "optimize the EAGER reward"),
-    "ablate": ("ablate:main", "run the papers' ablations over several seeds, into a table and a plot"),
-    "merge": ("merge:main", "fold a LoRA into its base model"),
-    "check": ("check:main", "compare the fast path with plain transformers on your model and device"),
-    "bench": ("bench:main", "time foveate against its peers"),
+    "demo": Command("demo:main", "train a tiny model on synthetic videos, in minutes and without a GPU"),
+    "train": Command("pipeline:main", "go from a question file to a trained policy, scored beside its baselines"),
+    "ask": Command("commands:ask", "answer one question about a video"),
+    "eval": Command("commands:evaluate", "run a model over a question file"),
+    "compare": Command("commands:compare", "set evaluations side by side, with a paired test"),
+    "report": Command("commands:report", "write a run's report.html again, with more of its frames"),
+    "questions": Command("commands:questions", "print a question file as it is understood"),
+    "distill": Command("distill:main", "have a teacher model write dialogues for SFT"),
+    "dialogues": Command("commands:dialogues", "write scripted dialogues that teach the reply format"),
+    "train_sft": Command("train:sft", "fine-tune on dialogues"),
+    "train_grpo": Command("train:grpo", "optimize the EAGER reward"),
+    "ablate": Command("ablate:main", "run the papers' ablations over several seeds, into a table and a plot"),
+    "merge": Command("merge:main", "fold a LoRA into its base model"),
+    "check": Command("check:main", "compare the fast path with plain transformers on your model and device"),
+    "bench": Command("bench:main", "time foveate against its peers"),
 }
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    name, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
-    if name not in COMMANDS:
-        lines = [f"  {command:<12}{text}" for command, (_, text) in COMMANDS.items()]
-        usage = "\n".join(["usage: foveate COMMAND [--config FILE] [--key value]...", "", *lines])
-        if name not in ("-h", "--help"):
-            sys.exit(f"foveate: no command {name!r}\n{usage}")
-        print(f"{usage}\n\n`foveate COMMAND --help` lists a command's keys.")
+    if argv is None:
+        argv = sys.argv[1:]
+    if not argv or argv[0] in ("-h", "--help"):
+        print(f"{_usage()}\n\n`foveate COMMAND --help` lists a command's keys.")
         return
+    name, *arguments = argv
+    if name not in COMMANDS:
+        sys.exit(f"foveate: no command {name!r}\n{_usage()}")
 
     from ..env import VideoError
     from ..errors import InputError
     from ..process import configure_process
 
     configure_process()
-    module, function = COMMANDS[name][0].split(":")
+    module_name, function_name = COMMANDS[name].function.split(":")
     try:
-        getattr(importlib.import_module(f"{__package__}.{module}"), function)(arguments)
+        module = importlib.import_module(f"{__package__}.{module_name}")
+        run_command = getattr(module, function_name)
+        run_command(arguments)
     except (InputError, VideoError) as error:
         sys.exit(f"foveate {name}: {error}")
+
+
+def _usage() -> str:
+    lines = [f"  {name:<12}{command.summary}" for name, command in COMMANDS.items()]
+    return "\n".join(["usage: foveate COMMAND [--config FILE] [--key value]...", "", *lines])
 
 
 if __name__ == "__main__":

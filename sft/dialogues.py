@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -79,21 +80,30 @@ def read_dialogues(path: str | Path, videos: str | Path | None = None) -> list[D
 
 
 def with_memory(dialogue: Dialogue, memory: str) -> Dialogue:
-    """For another memory: `notes` drops the names of a summary's fields, `none` and `history` all of it."""
+    """The dialogue as an agent with another memory would write it.
+
+    For `notes` each summary loses the names of its fields, and for `none` and `history` it is dropped.
+    """
+    if memory not in ("notes", "none", "history"):
+        return dialogue
 
     def restate(summary: re.Match[str]) -> str:
-        fields = filter(None, (field.strip(" .\n") for field in re.split(r"\b[POHUR]:", summary[1])))
-        return f"<summarize>{'. '.join(fields) or 'Nothing'}.</summarize>" if memory == "notes" else ""
+        if memory != "notes":
+            return ""
+        fields = [field.strip(" .\n") for field in re.split(r"\b[POHUR]:", summary[1])]
+        notes = ". ".join(field for field in fields if field) or "Nothing"
+        return f"<summarize>{notes}.</summarize>"
 
-    turns = (replace(turn, reply=_SUMMARY.sub(restate, turn.reply, count=1)) for turn in dialogue.turns)
-    return replace(dialogue, turns=tuple(turns)) if memory in ("notes", "none", "history") else dialogue
+    turns = tuple(replace(turn, reply=_SUMMARY.sub(restate, turn.reply, count=1)) for turn in dialogue.turns)
+    return replace(dialogue, turns=turns)
 
 
 def dialogue_agent(settings: dict[str, Any]) -> dict[str, Any]:
     """The agent settings that lie beside the dialogue file which `settings` name, if any."""
     folder = Path(settings["data"]).absolute().parent
     agent = saved_agent(str(folder), settings.get("agent")) if folder.is_dir() else {}
-    # A dialogue holds replies and no prompts, so a new student need not learn it under 0.1.0's, which hold it back.
+    # A dialogue holds replies and no prompts. So where it was written under the prompts of 0.1.0, from which a student
+    # learns less well, today's prompts take their place.
     if agent.get("prompts") == version_1_agent()["prompts"]:
         for key in ("prompts", "plain_prompt", "think_token"):
             del agent[key]
@@ -102,14 +112,14 @@ def dialogue_agent(settings: dict[str, Any]) -> dict[str, Any]:
 
 def replay(dialogue: Dialogue, config: EnvConfig, cost: TokenCost | None = None) -> Replay:
     """Play the replies again. The environment must show the frames that the teacher saw, and end where it ended."""
-    stored = [reply for turn in reversed(dialogue.turns) for reply in reversed(turn.observer_replies)]
+    stored = deque(reply for turn in dialogue.turns for reply in turn.observer_replies)
     if stored and not config.observer:
         raise _mismatch(dialogue, "it was written with an observer")
 
     def observer(prompts: Sequence[Observation]) -> list[str]:
         if len(stored) < len(prompts):
             raise _mismatch(dialogue, "it lacks an observer's reply")
-        return [stored.pop() for _ in prompts]
+        return [stored.popleft() for _ in prompts]
 
     env = VideoEnv([dialogue.question], config, cost, observer)
     observation, _ = env.reset()
@@ -124,6 +134,7 @@ def replay(dialogue: Dialogue, config: EnvConfig, cost: TokenCost | None = None)
         following, _, done, _, info = env.step(turn.reply)
         action = info["action"]
         if not isinstance(action, Invalid):
+            # The plain prompt asks for no tags, so under it the student learns the answer alone.
             is_bare = observation.plain and isinstance(action, Answer)
             lessons.append((observation, action.text if is_bare else turn.reply.strip()))
         observation = following

@@ -92,7 +92,8 @@ class JsonTool(ABC):
         properties = {key: each for key, each in schema["properties"].items() if key != "query"}
         if self.config.observer:
             properties["query"] = {"type": "string", "maxLength": self.config.max_new_tokens // 3}
-        return f"%json {json.dumps(schema | {'properties': properties, 'x-guidance': _COMPACT_JSON})}"
+        constrained = schema | {"properties": properties, "x-guidance": _COMPACT_JSON}
+        return f"%json {json.dumps(constrained)}"
 
     def run(self, argument: str, state: State) -> list[Look] | Invalid:
         try:
@@ -102,7 +103,8 @@ class JsonTool(ABC):
             return looks
         except ValidationError as error:
             first = error.errors()[0]
-            problem = f"{'.'.join(map(str, first['loc']))[:40]}: {first['msg']}"
+            location = ".".join(map(str, first["loc"]))
+            problem = f"{location[:40]}: {first['msg']}"
         except BadArgumentError as error:
             problem = str(error)
         return Invalid("bad_arguments", f"In your call of {self.name}, {problem}.")

@@ -63,16 +63,21 @@ class _Sampling(JsonTool):
         rate = self.config.template.text("rate", fps=f"{self.default_fps:g}", count=self.budget)
         return self.config.template.text(self.name, rate=rate)
 
+    def fields(self, seconds: str) -> tuple[str, str]:
+        return _SEGMENT, f"{_segment(seconds)} {_FRAMES}"
+
     def sample(self, segments: list[Segment], frames: int | None, state: State) -> list[Frame]:
         spans = [_span(segment, state) for segment in segments]
-        # A number of frames overrides the default rate. It is then shared by length.
-        rates = [segment.fps or (TICKS_PER_S if frames else self.default_fps) for segment in segments]
-        wanted = [min(len(span), max(1, int(len(span) * fps / TICKS_PER_S + 1e-9))) for span, fps in zip(spans, rates)]
+        # A call that gives a number of frames wants every tick, so that `shares` divides the frames by length.
+        default_fps = TICKS_PER_S if frames else self.default_fps
+        wanted = [_frames_in(span, segment.fps or default_fps) for span, segment in zip(spans, segments)]
         limit = min(self.limit(state), frames or self.budget)
         if limit < len(spans):
             raise BadArgumentError(f"each segment needs a frame, and this call has only {limit}")
-        times = [time_s for span, count in zip(spans, shares(wanted, limit)) for time_s in spaced(span, count)]
-        return [Frame(state.timeline.video, time_s) for time_s in times]
+        times_s = []
+        for span, count in zip(spans, shares(wanted, limit)):
+            times_s += spaced(span, count)
+        return [Frame(state.timeline.video, time_s) for time_s in times_s]
 
 
 class Focus(_Sampling):
@@ -81,9 +86,6 @@ class Focus(_Sampling):
     default_fps = 1.0
     frames_with_observer = 32
     frames_without_observer = 8
-
-    def fields(self, seconds: str) -> tuple[str, str]:
-        return _SEGMENT, f"{_segment(seconds)} {_FRAMES}"
 
     def look(self, arguments: FocusArguments, state: State) -> list[list[Frame]]:
         return [self.sample([arguments], arguments.frames, state)]
@@ -97,10 +99,11 @@ class Scan(_Sampling):
     frames_without_observer = 16
 
     def fields(self, seconds: str) -> tuple[str, str]:
+        shown, lark = super().fields(seconds)
         if not self.config.observer:
-            return _SEGMENT, f"{_segment(seconds)} {_FRAMES}"
+            return shown, lark
         slices = f"{lark_key('slices')} /{'|'.join(map(str, range(1, MAX_SLICES + 1)))}/"
-        return f'{_SEGMENT}, "slices": 1 to {MAX_SLICES} parts', f"{_segment(seconds)} {_FRAMES} {slices}"
+        return f'{shown}, "slices": 1 to {MAX_SLICES} parts', f"{lark} {slices}"
 
     def look(self, arguments: ScanArguments, state: State) -> list[list[Frame]]:
         frames = self.sample([arguments], arguments.frames, state)
@@ -165,6 +168,12 @@ def _span(segment: Segment, state: State) -> range:
     if not span:
         raise BadArgumentError(f"start_s must come before end_s, and before the video's end at {duration_s:g} s")
     return span
+
+
+def _frames_in(span: range, fps: float) -> int:
+    """How many frames a span of ticks holds at this rate: at least one, and at most one for each tick."""
+    count = int(len(span) * fps / TICKS_PER_S + 1e-9)  # The small term keeps a whole number from being rounded down.
+    return min(len(span), max(1, count))
 
 
 def _segment(seconds: str) -> str:

@@ -35,7 +35,10 @@ class Select:
 
     def grammar(self, state: State) -> str:
         index = f"/{numbers_pattern(len(state.timeline), state.seen_indices)}/"
-        return f'" "? {index} ("," " "? {index}){{0,{self.limit(state) - 1}}}' if self.limit(state) > 1 else index
+        further = self.limit(state) - 1
+        if further <= 0:
+            return index
+        return f'" "? {index} ("," " "? {index}){{0,{further}}}'
 
     def run(self, argument: str, state: State) -> list[Look] | Invalid:
         if not re.fullmatch(r"-?[0-9]{1,18}(\s*,\s*-?[0-9]{1,18})*", argument):

@@ -18,7 +18,7 @@ def spaced(span: range, count: int) -> list[float]:
     """
     times_s = []
     for part in range(count):
-        middle = (2 * part + 1) * len(span) // (2 * count)  # This is (part + 1/2) / count of the way, in integers.
+        middle = (2 * part + 1) * len(span) // (2 * count)  # The middle lies (part + 1/2) / count of the way along.
         times_s.append(span[middle] / TICKS_PER_S)
     return times_s
 

@@ -51,7 +51,10 @@ def flash_teacher(scene: Scene, env: VideoEnv, observation: Observation, rng: ra
     if scene.flash_s in seen:
         return answer_reply(str(env.question.answer), f" {scene.colour}" if observation.letters else "")
     if observation.must_answer or (env.state.turns and rng.random() < 0.5):
-        guess = rng.choice(observation.letters) if observation.letters else " and ".join(rng.choices([*COLOURS], k=2))
+        if observation.letters:
+            guess = rng.choice(observation.letters)
+        else:
+            guess = " and ".join(rng.choices(list(COLOURS), k=2))
         return answer_reply(guess, "I must guess")
     return _try_window(scene.cue, scene.side, scene.window, WINDOWS, seen, rng)
 
@@ -71,15 +74,19 @@ def pair_teacher(scene: PairScene, env: VideoEnv, observation: Observation, rng:
     knows_side = scene.marker_s in seen
     if scene.flash_s in seen:
         colour = scene.colour if knows_side else rng.choice(scene.panels)
-        return answer_reply(observation.letters[[*COLOURS].index(colour)], f" {colour}")
+        letter = observation.letters[list(COLOURS).index(colour)]
+        return answer_reply(letter, f" {colour}")
     if observation.must_answer or (not knows_side and rng.random() < 0.1):
         return answer_reply(rng.choice(observation.letters), "I must guess")
-    if not knows_side and rng.random() < (0.5 if env.state.turns else 0.8):
+    chance_of_seeking_marker = 0.5 if env.state.turns else 0.8
+    if not knows_side and rng.random() < chance_of_seeking_marker:
         return _try_window(scene.cue, "none", scene.early, EARLY, seen, rng)
-    return _try_window(scene.cue, scene.side if knows_side else "none", scene.window, LATE, seen, rng)
+    side = scene.side if knows_side else "none"
+    return _try_window(scene.cue, side, scene.window, LATE, seen, rng)
 
 
 def _try_window(cue: str, side: str, right: int, windows: Sequence[int], seen: list[int], rng: random.Random) -> str:
+    """Select the window that starts at `right` half of the time, and otherwise another that has not been seen."""
     others = [start for start in windows if start not in seen and start != right]
     start = right if rng.random() < 0.5 else rng.choice(others)
     summary = f"P: the banner O: {cue} {side} H: none U: the flash R: find it"

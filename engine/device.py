@@ -12,6 +12,9 @@ import torch
 import torch._dynamo.utils
 import torch._functorch.config
 
+USABLE_MEMORY = 0.96
+"""The share of a GPU's memory that is planned for. The rest is left to fragmentation and libraries."""
+
 
 def upload(array: np.ndarray | torch.Tensor, device: torch.device, dtype: torch.dtype | None = None) -> torch.Tensor:
     """Copy through pinned memory: a plain copy would wait for all queued work."""
@@ -50,7 +53,7 @@ def free_bytes(device: torch.device, limit_gb: float | None) -> int:
     total = torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
     if limit_gb is not None:
         total = min(total, limit_gb * 2**30)
-    return int(0.96 * total) - torch.cuda.memory_allocated(device)
+    return int(USABLE_MEMORY * total) - torch.cuda.memory_allocated(device)
 
 
 class Stopwatch:

@@ -22,7 +22,10 @@ Cache = list[tuple[torch.Tensor, torch.Tensor]]
 """Keys and values for each layer: [slots, kv_heads, head_dim]."""
 
 BANNED_LOGIT = -1e4
-"""It is finite, so that entropy and gradients stay finite too. Its probability is exactly 0 in fp32."""
+"""The bias of a token that may never be drawn. It is finite, so that entropy and gradients stay finite too.
+
+Such a token's probability is exactly 0 in fp32.
+"""
 _NORMALIZER_ROWS = 128
 """Rows of logits that `exact_logprobs` holds at once."""
 
@@ -77,16 +80,15 @@ class PackedLM:
     def logprobs(
         self, pack: Pack, features: list[torch.Tensor], examples: Sequence[Example], temperature: float = 1.0
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        """Log-probability and entropy at each reply token of the pack's examples, in the order of `pack.paths`.
+        """Log-probability and entropy at each reply token of the pack's examples, in the order of `pack.indices`.
 
         Both are normalized over the tokens that the sampler could draw: those of `Example.allowed` that are not banned.
         `features` has an item for each of `pack.frames`: its pixels if this model `takes_pixels`, else its embedding.
         """
         embeddings = features if self.tower is None else self.tower(pack.frames, features)
-        packed = [examples[index] for index in pack.paths]
-        # The output at a slot predicts the token after it.
-        rows = np.concatenate([path[len(example.prompt) - 1 :] for example, path in zip(packed, pack.paths.values())])
-        hidden = self.body.norm(self.read(pack, embeddings)[upload(rows, self.device)])
+        packed = [examples[index] for index in pack.indices]
+        rows = np.concatenate([examples[index].predicting_slots(path) for index, path in pack.paths.items()])
+        hidden = self.body.norm(self.read(pack, embeddings)[upload(rows, self.device)])  # [reply tokens, hidden]
         targets = np.concatenate([example.reply for example in packed])
         return token_logprobs(
             hidden,
@@ -108,6 +110,7 @@ class PackedLM:
         if embeddings:
             no_rows = np.empty(0, np.int64)  # A trained tower gives an empty embedding for a pack with no frames.
             rows = upload(np.concatenate([no_rows, *pack.frame_rows]), self.device)
+            # Qwen3-VL's embeddings are wider than the input. The rest is added to the first layers' outputs.
             inputs, *deepstack = torch.cat(embeddings).split(x.shape[1], 1)
             x = x.index_copy(0, rows, inputs)
             additions = [(rows, part[None]) for part in deepstack]
@@ -133,7 +136,7 @@ class PackedLM:
             x.requires_grad_()  # Under LoRA the input needs no gradient, and the first layer would be compiled apart.
         if len(positions) > 1:
             positions = positions[:, None]  # M-RoPE takes [axes, batch, tokens].
-        # Call forward() directly. This shallow copy shares the original's ZeRO-3 hooks, which work only there.
+        # `rotary` is a shallow copy, whose ZeRO-3 hooks work only on the original. Calling `forward` skips them.
         cos, sin = (varying(table, 1) for table in self.rotary.forward(x, positions))
         layer_function = maybe_compiled(_run_layer, self.compiled)
         for index, layer in enumerate(self.body.layers):

@@ -106,7 +106,7 @@ class _TokenLogprobs(torch.autograd.Function):
             target_scores[rows] = logits.gather(1, targets[rows, None])[:, 0].float() / softmax.temperature
             logits.scatter_(1, targets[rows, None], MASKED_SCORE)
             softmax.measure(logits, rows, other_normalizers, other_entropy)
-            del logits  # The next chunk takes their memory.
+            del logits  # The next chunk's logits need this memory.
 
         logprobs = F.logsigmoid(target_scores - other_normalizers)
         other_mass = -logprobs.expm1()
@@ -134,7 +134,7 @@ class _TokenLogprobs(torch.autograd.Function):
                 _add_product(hidden_gradient[rows], logits[:, part], weight[part])
                 if weight_gradient is not None:
                     _add_product(weight_gradient[part], logits[:, part].T, hidden[rows])
-            del logits  # The next chunk takes their memory.
+            del logits  # The next chunk's logits need this memory.
 
         if weight_gradient is not None:
             weight_gradient = weight_gradient.to(weight.dtype)
@@ -161,7 +161,7 @@ class _Softmax:
         """Overwrite each row with its probabilities times its scale."""
         function = maybe_compiled(_to_scaled_probabilities, self._compiles(logits))
         for tokens, block in self._blocks(logits, rows):
-            # These are copies, as the compiler would guard on a view's base.
+            # The two slices are copied, as the compiler would guard on a view's base.
             normalizer = varying(normalizers[tokens].clone(), 0)
             scale = varying(scales[tokens].clone(), 0)
             function(block, self._bitmasks(tokens), self.temperature, normalizer, scale)

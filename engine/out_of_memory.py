@@ -14,7 +14,8 @@ def memory_advice(phase: str, settings: str) -> Iterator[None]:
     try:
         yield
     except torch.OutOfMemoryError as error:
-        figures, _, _ = str(error).partition(". If reserved")  # What follows is torch's advice on its allocator.
+        # torch's message gives its figures first, and then advice on its allocator, which is left out.
+        figures, _, _ = str(error).partition(". If reserved")
         raise InputError(
             f"out of GPU memory while {phase}: lower {settings}. In training, less stays on each GPU with --use_peft, "
             f"or under zero2.yaml or zero2_offload.yaml. ({figures})"

@@ -2,6 +2,7 @@
 
 Sorting puts sequences in the tree's depth-first order. Each then adds only the tokens that it does not share with the
 one before, and inherits that one's slots for the rest. Every token keeps the position that it has in its own sequence.
+A slot is a token's place in the forward pass, or in the sampler's cache.
 """
 
 from collections.abc import Sequence
@@ -32,10 +33,15 @@ class Pack:
     frame_rows: list[np.ndarray] = field(default_factory=list)
     """Where each frame's placeholders are, counted from the pack's first token."""
     paths: dict[int, np.ndarray] = field(default_factory=dict)
-    """For the index of each sequence that ends here, the slots of all its tokens."""
+    """The path of each sequence that ends here, by the sequence's index. A path is the slots of all its tokens."""
 
     def __len__(self) -> int:
         return self.stop - self.start
+
+    @property
+    def indices(self) -> list[int]:
+        """Which of the packed sequences end here, in the order in which the pack holds them."""
+        return list(self.paths)
 
     def add(self, sequence: Tokens, inherited: np.ndarray, length: int) -> np.ndarray:
         """Add the tokens between the inherited ones and `length`, and return the slots of them all."""

@@ -15,7 +15,7 @@ class Tokens:
     ids: np.ndarray  # [tokens]
     positions: np.ndarray  # [position axes, tokens]
     frames: tuple[tuple[int, int, Frame], ...]
-    """Each frame, after the start and the end of its placeholders."""
+    """For each frame: where its placeholder tokens start, where they end, and the frame."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -48,7 +48,12 @@ class Example:
 
     @property
     def inputs(self) -> Tokens:
+        """What the model reads. The reply's last token is only predicted."""
         return self.prompt.extended(self.reply[:-1])
+
+    def predicting_slots(self, path: np.ndarray) -> np.ndarray:
+        """Of the slots of `inputs`, those whose outputs predict the reply. An output predicts the token after it."""
+        return path[len(self.prompt) - 1 :]
 
 
 def first_error(sequences: Sequence[Tokens], errors: Mapping[Frame, VideoError]) -> VideoError | None:

@@ -18,7 +18,7 @@ from ..storage.records import Record
 from ..training.faults import ServerWatch
 from ..training.metrics import Metrics
 from ..training.models import TrainingModels
-from ..training.ranks import gather, print_on_rank0
+from ..training.ranks import gather_dicts, print_on_rank0
 from ..training.stage import Batch
 from .advantages import group_advantages
 from .collapse import CollapseWatch, first_summaries, looks, summary_variety
@@ -48,16 +48,28 @@ class ScoredEpisode:
 
 @dataclass(kw_only=True)
 class GrpoBatch(Batch):
-    """Each turn is an example. These fields are indexed like `examples`."""
+    """Each turn is an example: a prompt and the reply that was sampled. These fields are indexed like `examples`."""
 
     advantages: list[float] = field(default_factory=list)
+    """Every turn has the advantage of its episode."""
     sampler_logprobs: list[Sequence[float]] = field(default_factory=list)
+    """What the sampler reported for each reply token. They only measure `sampler_gap`, and are not in the loss."""
     old_logprobs: dict[int, torch.Tensor] = field(default_factory=dict)
+    """The denominator of the ratio. The batch's first update computes them, and later updates use them again."""
     reference_logprobs: dict[int, torch.Tensor] = field(default_factory=dict)
-    """The batch's first update computes these two, and any further ones use them again."""
+    """The reference model's, for the KL term. These too are computed in the first update."""
+
+    def add(self, episode: ScoredEpisode) -> None:
+        for turn in episode.trajectory.turns:
+            assert turn.completion.example is not None
+            self.examples.append(turn.completion.example)
+            self.advantages.append(episode.advantage)
+            self.sampler_logprobs.append(turn.completion.logprobs)
 
 
 class Grpo:
+    """A `Stage` whose items are questions. The loop calls `make_batch`, `loss` for each micro-batch, then `check`."""
+
     def __init__(
         self, models: TrainingModels, questions: Sequence[Question], config: GrpoConfig, rewards: RewardConfig
     ) -> None:
@@ -73,6 +85,7 @@ class Grpo:
         self._collapse_watch = CollapseWatch(models.policy.env_config)
 
     def make_batch(self, number: int, items: Sequence[int], next_items: Sequence[int]) -> GrpoBatch:
+        """Sample and score a group of episodes for each question. `items` are indices into `questions`."""
         groups = self.sample(number, items)
         self.models.policy.prefetch([self.questions[item] for item in next_items])
         self._check_servers(groups)
@@ -81,13 +94,10 @@ class Grpo:
         batch = GrpoBatch(unreadable=_unreadable(groups), metrics=self._measure(groups, scored))
         for group in scored:
             for episode in group:
-                for turn in episode.trajectory.turns:
-                    assert turn.completion.example is not None
-                    batch.examples.append(turn.completion.example)
-                    batch.advantages.append(episode.advantage)
-                    batch.sampler_logprobs.append(turn.completion.logprobs)
-        if scored and self._keeps_episodes(number):
-            batch.episodes = [episode.record() for episode in scored[0]]
+                batch.add(episode)
+        if scored and self._logs_episodes(number):
+            first_group = scored[0]
+            batch.episodes = [episode.record() for episode in first_group]
         return batch
 
     def sample(self, number: int, items: Sequence[int]) -> list[Group]:
@@ -97,14 +107,15 @@ class Grpo:
         sampling = SamplingConfig(temperature=config.temperature, constrain=config.constrain, seed=config.seed)
         groups: dict[str, Group] = defaultdict(list)
         with self.models.sampling() as policy:
-            for trajectory in roll_out(
+            trajectories = roll_out(
                 policy,
                 questions,
                 sampling,
                 episodes=config.num_generations,
-                step=number,
+                step=number,  # `step` is part of each reply's seed, so a question that comes again gets new episodes.
                 probe=self.rewards.needs_probes,
-            ):
+            )
+            for trajectory in trajectories:
                 groups[trajectory.question.id].append(trajectory)
         return [sorted(groups[question.id], key=lambda trajectory: trajectory.episode) for question in questions]
 
@@ -114,44 +125,57 @@ class Grpo:
         max_turns = self.models.policy.env_config.max_turns
         rewards = [eager_reward(trajectory, self.rewards, max_turns) for trajectory in finished]
         advantages = group_advantages([reward.total for reward in rewards], self.config.scale_rewards)
-        return [ScoredEpisode(*parts) for parts in zip(finished, rewards, advantages.tolist())]
+        return [
+            ScoredEpisode(trajectory, reward, advantage)
+            for trajectory, reward, advantage in zip(finished, rewards, advantages.tolist())
+        ]
 
     def loss(
         self, batch: GrpoBatch, pack: Pack, features: list[torch.Tensor], first_update: bool, metrics: Metrics
     ) -> torch.Tensor:
+        """The clipped loss plus the KL term, summed over the reply tokens of one micro-batch.
+
+        `pack` holds some of the batch's turns, and `features` their frames. Every tensor below has one value for each
+        reply token of those turns, end to end.
+        """
         config = self.config
         models = self.models
-        turns = list(pack.paths)
+        turns = pack.indices
         lengths = [len(batch.examples[turn].reply) for turn in turns]
-        tokens = sum(lengths)
+        token_count = sum(lengths)
 
         if models.reference and first_update:
             with torch.no_grad(), models.policy.stopwatch("reference"):
-                reference, _ = models.reference.logprobs(pack, features, batch.examples, config.temperature)
-            batch.reference_logprobs.update(zip(turns, reference.split(lengths)))
+                reference_logprobs, _ = models.reference.logprobs(pack, features, batch.examples, config.temperature)
+            batch.reference_logprobs.update(zip(turns, reference_logprobs.split(lengths)))
+
+        # `models.lm` is the model that is being trained, so this is the pass that has gradients.
         with models.policy.stopwatch("forward"):
             logprobs, entropy = models.lm.logprobs(pack, features, batch.examples, config.temperature)
-        metrics.add("entropy", entropy.sum(), tokens)
+        metrics.add("entropy", entropy.sum(), token_count)
 
-        if first_update:  # These weights sampled the batch, so the old policy needs no pass of its own.
+        if first_update:
+            # The weights have not changed since they sampled the batch, so the old policy needs no pass of its own.
             batch.old_logprobs.update(zip(turns, logprobs.detach().split(lengths)))
-            sampled = np.concatenate([batch.sampler_logprobs[turn] for turn in turns])
-            gaps = logprobs.detach() - upload(sampled, logprobs.device, torch.float32)
-            metrics.add("sampler_gap", gaps.abs().sum(), tokens)
+            sampler_logprobs = np.concatenate([batch.sampler_logprobs[turn] for turn in turns])
+            gaps = logprobs.detach() - upload(sampler_logprobs, logprobs.device, torch.float32)
+            metrics.add("sampler_gap", gaps.abs().sum(), token_count)
 
-        advantages = np.repeat([batch.advantages[turn] for turn in turns], lengths)
+        turn_advantages = [batch.advantages[turn] for turn in turns]
+        advantages = upload(np.repeat(turn_advantages, lengths), logprobs.device, torch.float32)
         old_logprobs = torch.cat([batch.old_logprobs[turn] for turn in turns])
-        losses, is_clipped = clipped_loss(
-            logprobs, old_logprobs, upload(advantages, logprobs.device, torch.float32), config.epsilon
-        )
-        metrics.add("clip_rate", is_clipped.sum(), tokens)
+        losses, is_clipped = clipped_loss(logprobs, old_logprobs, advantages, config.epsilon)
+        metrics.add("clip_rate", is_clipped.sum(), token_count)
+
         if models.reference:
-            kl = kl_estimate(logprobs, torch.cat([batch.reference_logprobs[turn] for turn in turns]))
-            metrics.add("kl", kl.sum(), tokens)
+            reference_logprobs = torch.cat([batch.reference_logprobs[turn] for turn in turns])
+            kl = kl_estimate(logprobs, reference_logprobs)
+            metrics.add("kl", kl.sum(), token_count)
             losses = losses + config.beta * kl
         return losses.sum()
 
     def check(self, step: int, means: Mapping[str, float]) -> None:
+        """Stop if the sampler and the trainer disagree, and warn of a policy that is not learning the method."""
         # A wide gap means that the gradient is not that of the policy that acted.
         max_gap = self.config.max_sampler_gap or _MAX_SAMPLER_GAP[self.models.lm.dtype]
         if means.get("sampler_gap", 0) > max_gap:
@@ -177,12 +201,12 @@ class Grpo:
                 _measure_episode(episode, metrics)
         if self._writes_summaries:
             own = {group[0].question.id: first_summaries(group) for group in groups}
-            variety = summary_variety({name: texts for part in gather(own) for name, texts in part.items()})
+            variety = summary_variety(gather_dicts(own))
             if variety is not None:
                 metrics.add("summary_variety", variety)
         return metrics
 
-    def _keeps_episodes(self, number: int) -> bool:
+    def _logs_episodes(self, number: int) -> bool:
         """Whether batch `number` holds an update whose index is a multiple of `trajectory_steps`."""
         updates = range(number * self.updates_per_batch, (number + 1) * self.updates_per_batch)
         return any(update % self.config.trajectory_steps == 0 for update in updates)
@@ -192,14 +216,28 @@ class Grpo:
         config = self.models.policy.config
         if not (config.observer_base_url or config.judge_base_url):
             return
-        own = {group[0].question.id: next((t.error for t in group if t.server_failed), None) for group in groups}
-        outcomes = {name: error for part in gather(own) for name, error in part.items()}
-        for name, error in self._server_watch.note(outcomes).items():
+        own = {group[0].question.id: _server_error(group) for group in groups}
+        new_failures = self._server_watch.note(gather_dicts(own))
+        for name, error in new_failures.items():
             print_on_rank0(f"Skipping episodes of question {name}, as a server failed: {error}")
 
 
+def _server_error(group: Group) -> str | None:
+    """The error of the group's first episode in which a server failed, if there is one."""
+    for trajectory in group:
+        if trajectory.server_failed:
+            return trajectory.error
+    return None
+
+
 def _unreadable(groups: Sequence[Group]) -> dict[str, str]:
-    return {t.question.video_path: t.error for group in groups for t in group if t.error and not t.server_failed}
+    """The error of each video that ended an episode, by its path."""
+    errors = {}
+    for group in groups:
+        for trajectory in group:
+            if trajectory.error and not trajectory.server_failed:
+                errors[trajectory.question.video_path] = trajectory.error
+    return errors
 
 
 def _measure_episode(episode: ScoredEpisode, metrics: Metrics) -> None:

@@ -18,8 +18,12 @@ GRPO_CLASSES = [ModelConfig, DataConfig, GrpoConfig, RewardConfig, EnvConfig]
 
 
 def sft(argv: Sequence[str]) -> None:
-    train_sft(*parse("train_sft.py", SFT_CLASSES, argv, defaults=dialogue_agent))
+    """`foveate train_sft`. The agent's settings default to those that the dialogues were written with."""
+    model, config, env = parse("train_sft.py", SFT_CLASSES, argv, defaults=dialogue_agent)
+    train_sft(model, config, env)
 
 
 def grpo(argv: Sequence[str]) -> None:
-    train_grpo(*parse("train_grpo.py", GRPO_CLASSES, argv))
+    """`foveate train_grpo`. The flags and the YAML file fill one config of each class."""
+    model, data, config, rewards, env = parse("train_grpo.py", GRPO_CLASSES, argv)
+    train_grpo(model, data, config, rewards, env)

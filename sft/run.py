@@ -38,6 +38,6 @@ def train_sft(model: ModelConfig, config: SftConfig, env: EnvConfig) -> None:
     from .sft import Sft
 
     with running_stage(model):
-        models = load_models(model, env, config, with_reference=False, plays=bool(shown))
+        models = load_models(model, env, config, with_reference=False, with_assistants=bool(shown))
         train(Sft(models, dialogues, config), run, eval_questions, shown)
         del models  # The end of the block frees them.

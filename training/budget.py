@@ -18,24 +18,33 @@ class MicroBatchBudget:
     tokens: int
     checkpointed_layers: int
     tower_tokens: int
-    """Those of the frames whose activations a trained vision tower holds at once."""
+    """How many tokens of frames a trained vision tower holds the activations of at once."""
 
 
 def choose_budget(lm: PackedLM, config: TrainConfig, longest: int, free: int) -> MicroBatchBudget:
     """The largest pass that fits in `free` bytes, with as few layers recomputed as the longest sequence allows."""
     layers = len(lm.body.layers)
     free -= _fixed_bytes(lm)
-    frame_bytes, tower_bytes = lm.tower.bytes_per_token if lm.tower else (0, 1)
-    # A frame's features are copied into the pack, and both have gradients.
-    fitting = [int(free // (_bytes_per_token(lm, count) + 4 * frame_bytes)) for count in range(layers + 1)]
-    wanted = max(longest, config.micro_batch_tokens or (_FEWEST_TOKENS if lm.device.type == "cuda" else 0))
-    if config.gradient_checkpointing is None:
-        count = next((count for count, tokens in enumerate(fitting) if tokens >= wanted), layers)
+    if lm.tower:
+        feature_bytes, tower_bytes = lm.tower.bytes_per_token
     else:
-        count = layers if config.gradient_checkpointing else 0
-    tokens = config.micro_batch_tokens or max(1, min(fitting[count], _MOST_TOKENS))
+        feature_bytes = 0
+        tower_bytes = 1
+    frame_bytes = 4 * feature_bytes  # A frame's features are copied into the pack, and both copies have gradients.
+    # `fitting[count]` is the number of tokens that fit if `count` layers are recomputed.
+    fitting = [int(free // (_bytes_per_token(lm, count) + frame_bytes)) for count in range(layers + 1)]
+
+    if config.gradient_checkpointing is None:
+        fewest = _FEWEST_TOKENS if lm.device.type == "cuda" else 0
+        wanted = max(longest, config.micro_batch_tokens or fewest)
+        checkpointed = next((count for count, tokens in enumerate(fitting) if tokens >= wanted), layers)
+    else:
+        checkpointed = layers if config.gradient_checkpointing else 0
+    tokens = config.micro_batch_tokens or max(1, min(fitting[checkpointed], _MOST_TOKENS))
+
     # The tower runs again once the language model's backward pass has freed its activations, so the two take turns.
-    return MicroBatchBudget(tokens, count, int((free - 4 * frame_bytes * max(tokens, longest)) // tower_bytes))
+    free_for_tower = free - frame_bytes * max(tokens, longest)
+    return MicroBatchBudget(tokens, checkpointed, tower_tokens=int(free_for_tower // tower_bytes))
 
 
 def available_bytes(lm: PackedLM, limit_gb: float | None) -> int:

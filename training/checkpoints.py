@@ -102,9 +102,11 @@ def _save_masters(masters: MasterWeights, folder: Path) -> None:
 
     for index, name in enumerate(names):
         state = {key: masters.get_state(name, key) for key in STATE_KEYS}
-        if index % rank_count() == rank():
+        is_own_turn = index % rank_count() == rank()
+        if is_own_turn:
             own[_file(folder, name)] = {key: tensor.to("cpu", copy=True) for key, tensor in state.items()}
-        if (index + 1) % rank_count() == 0 or name == names[-1]:
+        each_rank_has_one = (index + 1) % rank_count() == 0
+        if each_rank_has_one or name == names[-1]:
             run_on_all_ranks(write)
 
 

@@ -16,6 +16,7 @@ _SAMPLE = 32
 _WINDOW = 64
 """During a run, this many of the latest videos show whether their storage is still there."""
 _FEWEST = 8
+"""Fewer failures than this never end a run, unless it has fewer videos."""
 
 
 def require_mostly_readable(paths: Sequence[str], env: EnvConfig) -> None:
@@ -45,9 +46,10 @@ class VideoWatch:
 
     def note(self, outcomes: Mapping[str, str | None]) -> dict[str, str]:
         """Take the error, or None, of each video of a step, and return the errors of videos that are new."""
-        earlier = [entry for entry in self._latest.items() if entry[0] not in outcomes]
-        self._latest = dict([*earlier, *outcomes.items()][-max(_WINDOW, len(outcomes)) :])
-        for window in (outcomes, self._latest):
+        earlier = [(path, error) for path, error in self._latest.items() if path not in outcomes]
+        kept = max(_WINDOW, len(outcomes))
+        self._latest = dict([*earlier, *outcomes.items()][-kept:])
+        for window in (outcomes, self._latest):  # The run ends if most of this step's videos fail, or most recent ones.
             errors = [error for error in window.values() if error]
             if len(errors) >= self.fewest and len(errors) > len(window) / 2:
                 raise self.too_many(errors, len(window))

@@ -1,5 +1,6 @@
-"""A batch's gradient, accumulated over packed micro-batches that are sized by tokens."""
+"""One update: split a batch into micro-batches that are sized by tokens, add up their gradients, and step."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -8,7 +9,7 @@ from ..engine.packing import Pack, pack
 from .budget import available_bytes, choose_budget
 from .metrics import Metrics
 from .parts import Training
-from .ranks import gather, rank_count
+from .ranks import gather, print_on_rank0, rank_count
 from .stage import Batch
 
 
@@ -18,10 +19,11 @@ def make_packs(training: Training, batch: Batch) -> list[Pack]:
     policy = training.models.policy
     sequences = [example.inputs for example in batch.examples]
     free = available_bytes(lm, policy.config.gpu_memory_gb)
-    if lm.device.type == "cuda":
+    if lm.device.type == "cuda":  # The cache of frames may still grow, and DeepSpeed needs buffers for its gradients.
         free -= policy.frame_loader.max_bytes - policy.frame_loader.bytes
         free -= training.masters.transient_bytes
-    budget = choose_budget(lm, training.config, max(map(len, sequences), default=0), free)
+    longest = max(map(len, sequences), default=0)
+    budget = choose_budget(lm, training.config, longest, free)
 
     lm.checkpointed_layers = budget.checkpointed_layers
     if training.masters.lockstep:  # A recomputed layer gathers its weights again, which all ranks must do.
@@ -44,26 +46,41 @@ def accumulate_gradients(
     masters = training.masters
     policy = training.models.policy
     own_tokens = sum(len(example.reply) for example in batch.examples)
-    all_tokens, pack_counts = zip(*gather((own_tokens, len(packs))))
+    tokens_by_rank, packs_by_rank = zip(*gather((own_tokens, len(packs))))
     # The ranks' gradients are averaged, so each divides by the mean number of tokens on a rank.
-    scale = rank_count() / max(sum(all_tokens), 1)
+    scale = rank_count() / max(sum(tokens_by_rank), 1)
 
-    trained: list[Pack] = []
+    readable_packs: list[Pack] = []
     unreadable: dict[str, str] = {}
-    total = 0.0
+    total_loss = 0.0
     sequences = [example.inputs for example in batch.examples]
+    encoded = not training.models.lm.takes_pixels  # A vision tower that is being trained encodes the frames itself.
     with memory_advice("updating", "gpu_memory_gb, micro_batch_tokens or max_pixels"):
-        for loaded in policy.frame_loader.readable(packs, sequences, encoded=not training.models.lm.tower):
+        for loaded in policy.frame_loader.readable(packs, sequences, encoded):
             unreadable |= {frame.path: str(error) for frame, error in loaded.errors.items()}
-            if not loaded.pack.paths:
+            if not loaded.pack.indices:  # Every example of this pack shows an unreadable frame.
                 continue
-            compute = partial(training.stage.loss, batch, loaded.pack, loaded.features, first_update, metrics)
-            loss = masters.forward(compute) * scale
+            # `masters.forward` and `masters.backward` are a plain call and `loss.backward()`, except under DeepSpeed.
+            compute_loss = partial(training.stage.loss, batch, loaded.pack, loaded.features, first_update, metrics)
+            loss = masters.forward(compute_loss) * scale
             with policy.stopwatch("backward"):
                 masters.backward(loss)
-            total = total + loss.detach()
-            trained.append(loaded.pack)
-        for _ in range(max(1, *pack_counts) - len(trained)):
-            masters.idle()
-    metrics.add("loss", total)
-    return trained, unreadable
+            total_loss = total_loss + loss.detach()
+            readable_packs.append(loaded.pack)
+
+        # Under DeepSpeed every rank must make the same number of passes, and at least one.
+        passes = max(1, *packs_by_rank)
+        for _ in range(passes - len(readable_packs)):
+            masters.dummy_pass()
+    metrics.add("loss", total_loss)
+    return readable_packs, unreadable
+
+
+def optimizer_step(training: Training, step: int) -> float:
+    """Update the weights with the accumulated gradient, and return its norm. `masters` are the `MasterWeights`."""
+    learning_rate = training.learning_rate(step)
+    with training.models.policy.stopwatch("optimizer"), memory_advice("stepping", "the number of trained weights"):
+        grad_norm = training.masters.step(learning_rate)
+    if not math.isfinite(grad_norm):
+        print_on_rank0(f"Step {step} changed no weight: its gradient was not finite")
+    return grad_norm

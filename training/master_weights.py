@@ -15,11 +15,15 @@ import torch.distributed as dist
 
 from .ranks import rank_count
 
-STATE_KEYS = ("master", "exp_avg", "exp_avg_sq")
+_ADAM_KEYS = ("exp_avg", "exp_avg_sq")
+STATE_KEYS = ("master", *_ADAM_KEYS)
 
 
 class MasterWeights(ABC):
-    """The master copies of the `weights` that `optimizer` trains, with Adam's state. Every rank calls every method."""
+    """The master copies of the `weights` that `optimizer` trains, with Adam's state. Every rank calls every method.
+
+    `ReplicatedMasterWeights`, below, is the usual kind. `ZeroMasterWeights` takes its place under DeepSpeed.
+    """
 
     lockstep = False
     """Whether a pass communicates, so that all ranks must make the same ones."""
@@ -38,7 +42,7 @@ class MasterWeights(ABC):
     def backward(self, loss: torch.Tensor) -> None:
         loss.backward()
 
-    def idle(self) -> None:  # noqa: B027
+    def dummy_pass(self) -> None:  # noqa: B027
         """Stand in for a forward and backward pass that another rank makes and this one does not."""
 
     def close(self) -> None:  # noqa: B027
@@ -57,13 +61,16 @@ class MasterWeights(ABC):
         """`saved` takes a weight's name and one of `STATE_KEYS`."""
         for name in self.weights:
             self.set_state(name, "master", saved(name, "master"))
-        self.settle(updates)
+        self.prepare(updates)
         for name in self.weights:
-            for key in STATE_KEYS[1:]:
+            for key in _ADAM_KEYS:
                 self.set_state(name, key, saved(name, key))
 
-    def settle(self, updates: int) -> None:
-        """A step of length 0 copies the master weights into the model, and makes Adam allocate its state."""
+    def prepare(self, updates: int) -> None:
+        """Get ready to go on after this many updates.
+
+        A step with a learning rate of 0 copies the master weights into the model, and makes Adam allocate its state.
+        """
         self.step(0.0)
         self.updates = updates
         for state in self.optimizer.state.values():
@@ -81,7 +88,7 @@ class MasterWeights(ABC):
 
 
 class ReplicatedMasterWeights(MasterWeights):
-    """Every rank holds all of them. An fp32 weight is its own master."""
+    """Every rank holds all the master weights. An fp32 weight is its own master."""
 
     def __init__(
         self, weights: dict[str, torch.nn.Parameter], optimizer: torch.optim.Optimizer, max_norm: float
@@ -89,11 +96,13 @@ class ReplicatedMasterWeights(MasterWeights):
         super().__init__(weights, optimizer)
         self.max_norm = max_norm
         self.masters = {weight: weight.detach().float() for weight in weights.values()}
-        for group in optimizer.param_groups:
+        """The fp32 copy of each weight of the model."""
+        for group in optimizer.param_groups:  # The optimizer updates the copies, and never sees the model's weights.
             group["params"] = [self.masters[weight] for weight in group["params"]]
         self.grads = [torch.zeros_like(master) for master in self.masters.values()]
         for (weight, master), grad in zip(self.masters.items(), self.grads):
             master.grad = grad
+            # After each backward pass, the weight's gradient is added to its master's, in fp32.
             weight.register_post_accumulate_grad_hook(partial(_move_grad, into=grad))
 
     def get_state(self, name: str, key: str) -> torch.Tensor:
@@ -113,10 +122,11 @@ class ReplicatedMasterWeights(MasterWeights):
             torch._foreach_div_(self.grads, rank_count())
         norm = torch.nn.utils.get_total_norm(self.grads).item()
         if math.isfinite(norm):
-            if 0 < self.max_norm < norm:
+            if 0 < self.max_norm < norm:  # A max_norm of 0 turns clipping off.
                 torch._foreach_mul_(self.grads, self.max_norm / norm)
             self.optimizer.step()
-            torch._foreach_copy_(list(self.masters), list(self.masters.values()))
+            model_weights: list[torch.Tensor] = list(self.masters.keys())
+            torch._foreach_copy_(model_weights, list(self.masters.values()))
         torch._foreach_zero_(self.grads)
         return norm
 

@@ -5,7 +5,7 @@ import gc
 import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +28,26 @@ from .config import TrainConfig
 from .ranks import rank
 
 
+@dataclass(frozen=True)
+class _ChangingWeight:
+    """A weight of the sampling policy that training changes, and where the trained network keeps its value."""
+
+    sampler_weight: torch.nn.Parameter
+    trained_module: torch.nn.Module
+    name: str
+
+
 class TrainingModels:
+    """Three views of one model, which share the memory of every weight that they have in common.
+
+    Attributes:
+        lm: Computes log-probabilities with gradients, on the weights that are being trained.
+        policy: Plays episodes, with no gradients and with any LoRA merged in. It has weights only inside `sampling`.
+        reference: Computes log-probabilities on the starting weights, for the KL term. It is None if not wanted.
+        model: What a checkpoint saves, which is a `PeftModel` if a LoRA is trained.
+        network: The transformers model inside `model`.
+    """
+
     def __init__(
         self,
         model: Any,
@@ -40,60 +59,48 @@ class TrainingModels:
         with_reference: bool,
     ) -> None:
         family = family_of(model.config.to_dict())
-        self._samples = _sample_values(model)
+        self._starting_values = _sample_values(model)
         if isinstance(model, PeftModel) and config.use_peft is False:
             model = merge_lora(model)
-        if isinstance(_network(model).lm_head, LoraLayer):  # The loss reads the head's own weight, without an adapter.
-            raise InputError("a LoRA on lm_head cannot be trained further; set use_peft to false, or merge it first")
-        if not isinstance(model, PeftModel):
-            model.requires_grad_(not config.use_peft)
-        tower = family.tower_weights(_network(model))
-        if not config.train_vision:
-            for weight in tower:
-                weight.requires_grad_(False)
-        elif isinstance(model, PeftModel) and not any(weight.requires_grad for weight in tower):
-            raise InputError("this LoRA leaves the vision tower alone; drop train_vision, or set use_peft to false")
-        reference = _frozen_twin(_network(model), keep_values=True) if with_reference else None
+        _freeze_untrained(model, family, config)
+        reference = _frozen_twin(_network(model), copy_trained=True) if with_reference else None
         if config.use_peft and not isinstance(model, PeftModel):
             model = _with_lora(model, family, config)
 
         self.model = model
         self.processor = processor
         self.network = _network(model)
-        twin = _frozen_twin(self.network, keep_values=False)
-        adapted = {name for name, m in self.network.named_modules() if isinstance(m, LoraLayer) and _trainable(m, True)}
-        for name in adapted:
-            twin.set_submodule(name, twin.get_submodule(name).get_base_layer())
-        self.policy = LocalPolicy(twin, processor, model_config, env_config, frozen_tower=not config.train_vision)
-        self.lm = self.policy.lm.on(self.network, config.train_vision)
-        self.reference = self.policy.lm.on(reference, config.train_vision) if reference else None
-        self._changing = [
-            (weight, module, key)
-            for name, module in self.network.named_modules()
-            if name in adapted or ("lora_" not in name and _trainable(module, False))
-            for key, weight in twin.get_submodule(name).named_parameters(recurse=False)
-            if key == "weight" or name not in adapted
-        ]
-        self._drop_weights()
+
+        sampler_network = _frozen_twin(self.network, copy_trained=False)
+        lora_layers = _trained_lora_layers(self.network)
+        for name in lora_layers:  # The sampler runs plain layers, and `sampling` gives them the merged weights.
+            sampler_network.set_submodule(name, sampler_network.get_submodule(name).get_base_layer())
+        self.policy = LocalPolicy(
+            sampler_network, processor, model_config, env_config, frozen_tower=not config.train_vision
+        )
+        self.lm = self.policy.lm.on(self.network, with_tower=config.train_vision)
+        self.reference = self.policy.lm.on(reference, with_tower=config.train_vision) if reference else None
+        self._changing = _changing_weights(self.network, sampler_network, lora_layers)
+        self._drop_sampler_weights()
 
     @property
     def fingerprint(self) -> str:
         """A digest of some starting values of every weight, the same on any device and in either precision."""
-        return digest([self._samples.tolist()])
+        return digest([self._starting_values.tolist()])
 
     @contextmanager
     def sampling(self) -> Iterator[LocalPolicy]:
         """The policy, on the weights of this moment. Outside this block it has none, so it cannot use stale ones."""
         try:
             with torch.no_grad(), memory_advice("copying the weights for sampling", "the model's size"):
-                for weight, module, key in self._changing:
-                    weight.data = _current_value(module, key)
+                for changing in self._changing:
+                    changing.sampler_weight.data = _current_value(changing.trained_module, changing.name)
             yield self.policy
         finally:
             self.policy.release()
             if self.lm.tower:  # The next update changes the tower, and so the embeddings.
                 self.policy.frame_loader.clear()
-            self._drop_weights()
+            self._drop_sampler_weights()
 
     def state_dict(self) -> dict[str, torch.Tensor]:
         """What a saved model holds, in host memory on the first rank. All ranks must call it."""
@@ -106,21 +113,22 @@ class TrainingModels:
                         state[name] = copies.setdefault(tensor, tensor.detach().to("cpu", copy=True))
         return state
 
-    def _drop_weights(self) -> None:
-        for weight, *_ in self._changing:
-            weight.data = weight.new_empty(0)
+    def _drop_sampler_weights(self) -> None:
+        for changing in self._changing:
+            changing.sampler_weight.data = changing.sampler_weight.new_empty(0)
 
 
 def load_models(
-    model: ModelConfig, env: EnvConfig, config: TrainConfig, *, with_reference: bool, plays: bool
+    model: ModelConfig, env: EnvConfig, config: TrainConfig, *, with_reference: bool, with_assistants: bool
 ) -> TrainingModels:
-    """`plays` says whether the run will play episodes, which need the observer and the judge."""
+    """The assistants are the observer and the judge, if there are any. Only a run that plays episodes needs them."""
     set_seed(config.seed)  # A LoRA starts from the same values on every rank.
     if Path(model.model).exists():  # A LoRA must find its base from any working directory.
         model = replace(model, model=str(Path(model.model).resolve()))
     with memory_advice("loading the model", "its size, or set beta to 0, which keeps no reference"):
-        models = TrainingModels(*load_model(model), model, env, config, with_reference=with_reference)
-        if plays:
+        loaded, processor = load_model(model)
+        models = TrainingModels(loaded, processor, model, env, config, with_reference=with_reference)
+        if with_assistants:
             load_assistants(models.policy)
     gc.collect()  # Micro-batches are sized by the memory that is free.
     return models
@@ -132,9 +140,14 @@ def _sample_values(model: Any) -> torch.Tensor:
     return torch.cat([values[:: len(values) // 61 + 1].bfloat16() for values in flat])
 
 
+def _is_sharded(weight: torch.Tensor) -> bool:
+    """Whether ZeRO-3 has split the weight over the ranks."""
+    return hasattr(weight, "ds_id")
+
+
 def _gathered(weights: list[torch.nn.Parameter]) -> AbstractContextManager[Any]:
     """Inside this block, which all ranks must enter, weights that ZeRO-3 has sharded are whole."""
-    if not any(hasattr(weight, "ds_id") for weight in weights):
+    if not any(_is_sharded(weight) for weight in weights):
         return nullcontext()
     from deepspeed.runtime.zero import GatheredParameters
 
@@ -145,26 +158,61 @@ def _network(model: Any) -> Any:
     return model.get_base_model() if isinstance(model, PeftModel) else model
 
 
-def _trainable(module: Any, recurse: bool) -> bool:
+def _is_trained(module: Any, *, recurse: bool) -> bool:
     return any(weight.requires_grad for weight in module.parameters(recurse))
 
 
-def _frozen_twin(network: Any, *, keep_values: bool) -> Any:
-    """A copy that shares the weights' memory; with `keep_values`, only of those that training leaves alone."""
-    memo = {
-        id(p): torch.nn.Parameter(p.data.clone() if keep_values and p.requires_grad else p.data, requires_grad=False)
-        for p in network.parameters()
+def _freeze_untrained(model: Any, family: type[Family], config: TrainConfig) -> None:
+    """Leave gradients on only for the weights that the settings train. A new LoRA is added afterwards."""
+    if isinstance(_network(model).lm_head, LoraLayer):  # The loss reads the head's own weight, without an adapter.
+        raise InputError("a LoRA on lm_head cannot be trained further; set use_peft to false, or merge it first")
+    if not isinstance(model, PeftModel):
+        model.requires_grad_(not config.use_peft)
+    tower = family.tower_weights(_network(model))
+    if not config.train_vision:
+        for weight in tower:
+            weight.requires_grad_(False)
+    elif isinstance(model, PeftModel) and not any(weight.requires_grad for weight in tower):
+        raise InputError("this LoRA leaves the vision tower alone; drop train_vision, or set use_peft to false")
+
+
+def _frozen_twin(network: Any, *, copy_trained: bool) -> Any:
+    """A copy of the network that shares its weights' memory. With `copy_trained`, trained weights get their own."""
+    twins = {}
+    for weight in network.parameters():
+        data = weight.data.clone() if copy_trained and weight.requires_grad else weight.data
+        twins[id(weight)] = torch.nn.Parameter(data, requires_grad=False)
+    # `deepcopy` takes what it finds in its memo as copied already.
+    return copy.deepcopy(network, memo=twins).eval()
+
+
+def _trained_lora_layers(network: Any) -> set[str]:
+    return {
+        name
+        for name, module in network.named_modules()
+        if isinstance(module, LoraLayer) and _is_trained(module, recurse=True)
     }
-    return copy.deepcopy(network, memo).eval()
 
 
-def _current_value(module: Any, key: str) -> torch.Tensor:
+def _changing_weights(network: Any, sampler_network: Any, lora_layers: set[str]) -> list[_ChangingWeight]:
+    """Each weight of `sampler_network` that must follow `network` as that is trained."""
+    changing = []
+    for path, module in network.named_modules():
+        if path in lora_layers:
+            changing.append(_ChangingWeight(sampler_network.get_submodule(path).weight, module, "weight"))
+        elif "lora_" not in path and _is_trained(module, recurse=False):
+            for name, weight in sampler_network.get_submodule(path).named_parameters(recurse=False):
+                changing.append(_ChangingWeight(weight, module, name))
+    return changing
+
+
+def _current_value(module: Any, name: str) -> torch.Tensor:
     """A weight as the sampler needs it: the trainer's own memory, or a copy with the LoRA merged in."""
     with _gathered(list(module.parameters())):
         if isinstance(module, LoraLayer):
             return merged_weight(module)
-        weight = getattr(module, key)
-        return weight.data.clone() if hasattr(weight, "ds_id") else weight.data
+        weight = getattr(module, name)
+        return weight.data.clone() if _is_sharded(weight) else weight.data
 
 
 def _with_lora(model: Any, family: type[Family], config: TrainConfig) -> Any:
@@ -175,8 +223,13 @@ def _with_lora(model: Any, family: type[Family], config: TrainConfig) -> Any:
         raise InputError(f"lora_target_modules must be among {sorted(known)}, got {config.lora_target_modules}")
     targets = [name for name, last in inner.items() if last in config.lora_target_modules]
     targets += [name for name in linear if config.train_vision and name.startswith(family.vision_tower)]
-    # Whole paths, whatever the layer's number: a bare name such as up_proj would match the vision tower too.
-    pattern = "|".join(sorted({re.sub(r"(?<=\.)\d+(?=\\\.)", r"\\d+", re.escape(name)) for name in targets}))
+    # The pattern names whole paths, because a bare name such as up_proj would match the vision tower too.
+    pattern = "|".join(sorted({_any_layer(name) for name in targets}))
     lora = LoraConfig(r=config.lora_r, lora_alpha=config.lora_alpha, target_modules=pattern)
     # The adapters compute in the model's precision, and get fp32 master weights like any other weight.
     return get_peft_model(model, lora, autocast_adapter_dtype=False)
+
+
+def _any_layer(path: str) -> str:
+    """A regular expression for a module's path, in which a layer's number matches any number."""
+    return re.sub(r"(?<=\.)\d+(?=\\\.)", r"\\d+", re.escape(path))

@@ -1,6 +1,5 @@
 """The parts that the loop works with, and how they are put together."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ from .log import Log
 from .master_weights import MasterWeights, ReplicatedMasterWeights
 from .metrics import Metrics
 from .models import TrainingModels
-from .ranks import gather, print_on_rank0, zero_settings
+from .ranks import gather, zero_settings
 from .schedule import Schedule
 from .stage import Stage
 from .zero import ZeroMasterWeights
@@ -34,26 +33,22 @@ class Training:
     config: TrainConfig
     schedule: Schedule
     learning_rate: Callable[[int], float]
+    """The learning rate of each step."""
     masters: MasterWeights
+    """The optimizer, with its fp32 copies of the trained weights."""
     log: Log
     video_watch: VideoWatch
 
-    def optimizer_step(self, step: int) -> float:
-        """Update the weights, and return the gradient's norm."""
-        with self.models.policy.stopwatch("optimizer"), memory_advice("stepping", "the number of trained weights"):
-            grad_norm = self.masters.step(self.learning_rate(step))
-        if not math.isfinite(grad_norm):
-            print_on_rank0(f"Step {step} changed no weight: its gradient was not finite")
-        return grad_norm
-
-    def skip_videos(self, step: int, items: Sequence[int], unreadable: Mapping[str, str]) -> None:
+    def note_unreadable(self, step: int, items: Sequence[int], unreadable: Mapping[str, str]) -> None:
         """Name the videos that failed for the first time. If most of the latest ones failed, the run ends."""
+        # A video's outcome is its error, or None if it could be read. An error on any rank counts.
         own = {self.stage.videos[item]: None for item in items}
         outcomes: dict[str, str | None] = {}
         for part in gather(own | dict(unreadable)):
             for path, error in part.items():
                 outcomes[path] = error or outcomes.get(path)
-        for path, error in self.video_watch.note(outcomes).items():
+        new_failures = self.video_watch.note(outcomes)
+        for path, error in new_failures.items():
             self.log.skipped_video(step, path, error)
 
     def log_step(self, step: int, metrics: Metrics, grad_norm: float) -> None:
@@ -96,12 +91,12 @@ def assemble(stage: Stage[Any]) -> Iterator[Training]:
         )
 
 
-def _trained_weights(network: torch.nn.Module) -> dict[str, torch.nn.Parameter]:
+def trained_weights(network: torch.nn.Module) -> dict[str, torch.nn.Parameter]:
     return {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
 
 
 def _adamw(network: torch.nn.Module, config: TrainConfig) -> torch.optim.AdamW:
-    weights = _trained_weights(network)
+    weights = trained_weights(network)
     decayed = set(get_parameter_names(network, [torch.nn.LayerNorm], _NOT_DECAYED))
     groups = [
         {"params": [weights[name] for name in weights if name in decayed], "weight_decay": config.weight_decay},
@@ -112,11 +107,11 @@ def _adamw(network: torch.nn.Module, config: TrainConfig) -> torch.optim.AdamW:
 
 
 def _master_weights(models: TrainingModels, optimizer: torch.optim.Optimizer, config: TrainConfig) -> MasterWeights:
-    weights = _trained_weights(models.network)
+    weights = trained_weights(models.network)
     zero = zero_settings()
     if zero:
         masters = ZeroMasterWeights(weights, optimizer, config.max_grad_norm, models.lm, zero)
     else:
         masters = ReplicatedMasterWeights(weights, optimizer, config.max_grad_norm)
-    masters.settle(0)
+    masters.prepare(updates=0)
     return masters

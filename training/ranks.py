@@ -3,7 +3,7 @@
 import atexit
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
 from importlib.util import find_spec
@@ -86,6 +86,18 @@ def gather(value: T) -> list[T]:
     if len(values) > 1:
         dist.all_gather_object(values, value)
     return values
+
+
+def gather_dicts(own: Mapping[str, T]) -> dict[str, T]:
+    """Every rank's entries in one dictionary."""
+    merged: dict[str, T] = {}
+    for part in gather(own):
+        merged.update(part)
+    return merged
+
+
+def wait_for_all_ranks() -> None:
+    gather(None)
 
 
 def on_first_rank(action: Callable[[], T]) -> T:

@@ -27,7 +27,8 @@ class _Trained(torch.nn.Module):
     def __init__(self, lm: PackedLM) -> None:
         super().__init__()
         self.body = lm.body
-        # The loss reads the head's weight without calling the head. As ours, ZeRO-3 gathers it for the whole pass.
+        # The loss reads the head's weight without calling the head. As a weight of this outermost module, it is
+        # gathered by ZeRO-3 for the whole pass.
         self.head_weight = lm.head.weight
         self.tower_weights = torch.nn.ParameterList(lm.tower.weights if lm.tower else [])
 
@@ -51,9 +52,10 @@ class ZeroMasterWeights(MasterWeights):
 
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # On a CPU, gloo needs no compiler.
         self.lm = lm
-        self.fragments: Any = deepspeed.utils
+        self.deepspeed_utils: Any = deepspeed.utils
         self.shards_weights = zero["stage"] == 3
-        if lm.tower and self.shards_weights:  # It would gather the weights in step, and ranks differ in frames.
+        if lm.tower and self.shards_weights:
+            # All ranks would have to gather the tower's weights together, and they differ in their number of frames.
             raise InputError("train_vision does not work under ZeRO-3; launch with zero2.yaml or zero2_offload.yaml")
         module = _Trained(lm)
         trained = sum(weight.numel() for weight in weights.values())
@@ -94,7 +96,7 @@ class ZeroMasterWeights(MasterWeights):
     def backward(self, loss: torch.Tensor) -> None:
         self.engine.backward(loss)
 
-    def idle(self) -> None:
+    def dummy_pass(self) -> None:
         """A loss of zero, which reaches the weights in the order in which a real one does."""
         ids = np.zeros(16, np.int64)
         positions = np.tile(np.arange(len(ids)), (self.lm.family.position_axes, 1))
@@ -109,25 +111,25 @@ class ZeroMasterWeights(MasterWeights):
         # Recomputing a layer ends early, before the hook with which ZeRO-3 takes the layer off this global list.
         FWD_MODULE_STACK.clear()
 
-    def settle(self, updates: int) -> None:
+    def prepare(self, updates: int) -> None:
         # DeepSpeed cannot step without gradients. Compiled, so small a pass would tune the kernels for its size.
         with _uncompiled(self.lm):
-            self.idle()
-        super().settle(updates)
-        if not self.shards_weights:  # By itself it finds the moments of the first group of weights only.
+            self.dummy_pass()
+        super().prepare(updates)
+        if not self.shards_weights:  # Left alone, ZeRO-2 finds the moments of the first group of weights only.
             self.engine.optimizer._relink_hp_params_optimizer_state()
 
     def get_state(self, name: str, key: str) -> torch.Tensor:
         if key == "master":
-            return self.fragments.safe_get_full_fp32_param(self.weights[name])
-        return self.fragments.safe_get_full_optimizer_state(self.weights[name], key)
+            return self.deepspeed_utils.safe_get_full_fp32_param(self.weights[name])
+        return self.deepspeed_utils.safe_get_full_optimizer_state(self.weights[name], key)
 
     def set_state(self, name: str, key: str, value: torch.Tensor) -> None:
-        set_master = self.fragments.safe_set_full_fp32_param
-        set_moment = self.fragments.safe_set_full_optimizer_state
+        set_master = self.deepspeed_utils.safe_set_full_fp32_param
+        set_moment = self.deepspeed_utils.safe_set_full_optimizer_state
         if self.shards_weights:  # The setters of a whole weight fail unless the ranks divide it evenly.
-            set_master = self.fragments.safe_set_local_fp32_param
-            set_moment = self.fragments.safe_set_local_optimizer_state
+            set_master = self.deepspeed_utils.safe_set_local_fp32_param
+            set_moment = self.deepspeed_utils.safe_set_local_optimizer_state
             padded = torch.nn.functional.pad(value.flatten(), (0, -value.numel() % rank_count()))
             value = padded.chunk(rank_count())[rank()]
         if key == "master":

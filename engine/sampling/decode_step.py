@@ -117,7 +117,8 @@ class Graphs:
             if batch not in self._warm:
                 forward()  # Compiling and tuning cannot be captured. A step run twice writes the same keys twice.
                 self._warm.add(batch)
-            # Not `torch.cuda.graph`, which empties the allocator's cache; and frame workers may pin memory meanwhile.
+            # `torch.cuda.graph` is not used, because it empties the allocator's cache. The error mode lets the frame
+            # workers pin memory during the capture.
             graph.capture_begin(self._pool, capture_error_mode="thread_local")
             logits = forward()
             graph.capture_end()

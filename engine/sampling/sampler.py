@@ -19,6 +19,8 @@ from .grammar import GrammarMasks
 from .jobs import Job, Sample
 from .tokens import pick
 
+GPU_PREFILL_TOKENS = 16384
+_CPU_PREFILL_TOKENS = 2048
 _CPU_CACHE_BYTES = 2**31
 
 Errors = dict[Frame, VideoError]
@@ -42,7 +44,7 @@ class Sampler:
         self.stop_id = renderer.stop_id
         self.constraints = GrammarMasks(renderer, lm.head.out_features)
         self._on_gpu = lm.device.type == "cuda"
-        self.prefill_tokens = 16384 if self._on_gpu else 2048
+        self.prefill_tokens = GPU_PREFILL_TOKENS if self._on_gpu else _CPU_PREFILL_TOKENS
         self._graphs = Graphs(lm.device) if self._on_gpu and lm.compiled else None
         self._decode_step: DecodeStep | None = None
         self._capacity = Capacity(slots=0, rows=0, width=0)
@@ -78,9 +80,9 @@ class Sampler:
         needed = Capacity(slots=prefilled + len(writing) * room, rows=len(writing), width=longest + room)
         decode_step = self._reserve(needed)
 
-        # The output at a slot predicts the token after it.
+        # The output at a prompt's last slot predicts the first token of its reply.
         last_slots = np.array([path[-1] for path in prompt_paths], np.int64)
-        probe_slots = [path[len(probe.prompt) - 1 :] for probe, path in zip(probes, probe_paths)]
+        probe_slots = [probe.predicting_slots(path) for probe, path in zip(probes, probe_paths)]
         wanted_slots = np.unique(np.concatenate([last_slots, *probe_slots]))
         outputs = self._prefill(packs, wanted_slots, decode_step)
         if not isinstance(outputs, torch.Tensor):
@@ -139,15 +141,17 @@ class Sampler:
             if any(len(samples[row].reply) + 1 < jobs[row].max_new_tokens for row in live):
                 logits = decode_step.advance(tokens)
 
-            if masks is not None:  # The next step is queued, so the device does not wait for this.
+            if masks is not None:  # The next step is queued, so the device does not wait while masks are kept.
                 for row, mask in zip(batch.rows.tolist(), masks):
                     if row in live and jobs[row].grammar:
                         samples[row].allowed.append(self.constraints.intern(mask))
             if arrived is not None:
                 arrived.synchronize()
             for row, token, logprob in zip(batch.rows.tolist(), host_tokens.tolist(), host_logprobs.tolist()):
-                if row in live and self._append(jobs[row], samples[row], row, token, logprob):
-                    live.remove(row)
+                if row in live:
+                    has_ended = self._append(jobs[row], samples[row], row, token, logprob)
+                    if has_ended:
+                        live.remove(row)
         return dict(zip(jobs, samples))
 
     def _select(

@@ -68,7 +68,7 @@ class FrameLoader:
         self.store = store
         self.stopwatch = stopwatch
         hidden = tower.network.config.get_text_config().hidden_size
-        self.max_bytes = hidden * 2**19  # That holds the embeddings of 1,024 frames of 256 tokens in bf16.
+        self.max_bytes = hidden * 2**19  # The cache then holds 1,024 frames of 256 tokens in bf16.
         self.bytes = 0
         self._cache: OrderedDict[Frame, torch.Tensor] = OrderedDict()
         self._pending: dict[tuple[Frame, EmbeddingStore | None], Future[_Read]] = {}
@@ -212,7 +212,7 @@ def _use_one_thread() -> None:
     with _thread_count_lock:
         default = torch.get_num_threads()  # A thread takes the process's default at its first use of torch.
         torch.set_num_threads(1)
-        # That call also lowered the default. Autograd's thread would take it, and fail the compiled layers' guards.
+        # `set_num_threads` also lowers the default, and autograd's thread would then fail the compiled layers' guards.
         restore = threading.Thread(target=torch.set_num_threads, args=(default,))
         restore.start()
         restore.join()

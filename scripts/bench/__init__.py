@@ -119,7 +119,7 @@ def _if_it_fits(function: Callable[..., dict[str, Any]], *arguments: Any) -> dic
         return function(*arguments)
     except torch.OutOfMemoryError:
         return None
-    except InputError as error:  # Our side turns that error into advice.
+    except InputError as error:  # Foveate turns an OutOfMemoryError into advice.
         if isinstance(error.__cause__, torch.OutOfMemoryError):
             return None
         raise

@@ -12,16 +12,20 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import flop_registry
 
 from ...engine.attention import FlashSegments, KernelLookup
+from ...engine.device import USABLE_MEMORY
 from ...engine.packing import pack
 from ...engine.sampling.decode_step import DecodeStep
+from ...engine.sampling.sampler import GPU_PREFILL_TOKENS
 from ...policy import ModelConfig, SamplingConfig, roll_out
 from ...training.budget import choose_budget
 from ...training.config import TrainConfig
 from ...training.master_weights import ReplicatedMasterWeights
 from ...training.models import TrainingModels
+from ...training.parts import trained_weights
 from .workload import Shape, Workload
 
-_CARD_BYTES = 0.96 * 78.5 * 2**30
+_CARD_GB = 78.5
+"""The memory of an H100, which a case has unless it sets a limit."""
 
 
 class Counter(TorchDispatchMode):
@@ -110,17 +114,17 @@ def count_step(shape: Shape, folder: Path) -> dict[str, Any]:
         config = TrainConfig(output_dir="", use_peft=shape.lora)
         model = ModelConfig(model="random", compile=True, embedding_gb=0)
         models = TrainingModels(*work.model(), model, shape.env_config, config, with_reference=True)
-        weights = {name: weight for name, weight in models.network.named_parameters() if weight.requires_grad}
+        weights = trained_weights(models.network)
         masters = ReplicatedMasterWeights(weights, torch.optim.AdamW(weights.values()), config.max_grad_norm)
         moments = [master.new_empty(2, *master.shape) for master in masters.masters.values()]
-        card = 0.96 * shape.memory_gb * 2**30 if shape.memory_gb else _CARD_BYTES
+        card = USABLE_MEMORY * (shape.memory_gb or _CARD_GB) * 2**30
         _step(models, work, lambda longest: choose_budget(models.lm, config, longest, int(card - counter.bytes)))
         del moments  # Until here, Adam's two moments count as held.
     return {"pflop": float(counter.flops) / 1e15, "peak_gb": counter.peak / 2**30}
 
 
 def _step(models: TrainingModels, work: Workload, budget_for: Any) -> None:
-    models.policy.sampler.prefill_tokens = 16384
+    models.policy.sampler.prefill_tokens = GPU_PREFILL_TOKENS
     models.policy.complete = work.scripted(models.policy.complete)  # pyright: ignore[reportAttributeAccessIssue]
     questions = work.questions(0, work.shape.questions)
     sampling = SamplingConfig(temperature=1, constrain=False)

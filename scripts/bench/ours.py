@@ -40,11 +40,10 @@ def evaluate(work: Workload, steps: int) -> dict[str, Any]:
     network, processor = work.model()
     policy = LocalPolicy(network.requires_grad_(False), processor, work.model_config, work.shape.env_config)
     _script(policy, work)
-    count = work.shape.questions
     seconds = []
     compiled = []
     for step in range(steps + 1):
-        questions = work.questions(step * count, count if step else min(count, 16))
+        questions = work.eval_questions(step, most_in_warm_up=16)
         start = now()
         policy.stopwatch.take()
         work.answer(policy, questions)
@@ -75,7 +74,7 @@ def _time(stage: Stage[Any]) -> dict[str, Any]:
         clock.tick()
         for _ in take_steps(training):
             clock.tick()
-    logs = training.log.history[1:]
+    logs = training.log.history[1:]  # The first step is the warm-up.
     names = [name for name in logs[0] if name.startswith("time/") or name in ("micro_batches", "sampler_gap")]
     phases = {name.removeprefix("time/"): statistics.median(entry[name] for entry in logs) for name in names}
     recompilations = clock.compilations[-1] - clock.compilations[1]

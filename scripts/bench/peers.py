@@ -39,11 +39,11 @@ def grpo(work: Workload, steps: int, micro_batch: int, checkpointing: bool) -> d
     group = len(shape.episode_turns)
     rounds = sum(shape.episode_turns) // group
     rows_per_round = shape.questions * group
-    turns = _lessons(work, steps, episode=group - 1)
-    rows = [
-        _row(turns[step * shape.questions + question][turn][0])
-        for step, turn, question in itertools.product(range(steps + 1), range(rounds), range(shape.questions))
-    ]
+    lessons = _lessons(work, steps, episode=group - 1)
+    rows = []
+    for step, turn, question in itertools.product(range(steps + 1), range(rounds), range(shape.questions)):
+        observation, _ = lessons[step * shape.questions + question][turn]
+        rows.append(_row(observation))
     model, processor = _model(work)
     args = trl.GRPOConfig(
         **_arguments(work, steps, micro_batch, checkpointing, rounds * rows_per_round),
@@ -110,10 +110,9 @@ def sft(work: Workload, steps: int, micro_batch: int, checkpointing: bool) -> di
 
 def evaluate(work: Workload, steps: int, batch_size: int, _: bool) -> dict[str, Any]:
     policy = GeneratePolicy(work, batch_size)
-    count = work.shape.questions
     seconds = []
     for step in range(steps + 1):
-        questions = work.questions(step * count, count if step else min(count, 2))
+        questions = work.eval_questions(step, most_in_warm_up=2)
         start = now()
         work.answer(policy, questions)
         seconds.append(now() - start)

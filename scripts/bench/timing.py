@@ -4,6 +4,7 @@ import resource
 import statistics
 import time
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import psutil
@@ -44,7 +45,7 @@ class StepClock(TrainerCallback):
 
     @property
     def seconds(self) -> list[float]:
-        return [after - before for before, after in zip(self.ends, self.ends[1:])]
+        return [after - before for before, after in pairwise(self.ends)]
 
 
 def compilations() -> int:

@@ -23,8 +23,14 @@ from .video import make_clip
 
 
 def _sizes(hidden: int, inner: int, layers: int, heads: int, kv_heads: int, vocabulary: int) -> dict[str, int]:
-    names = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads")
-    return dict(zip(names, (hidden, inner, layers, heads, kv_heads)), vocab_size=vocabulary)
+    return {
+        "hidden_size": hidden,
+        "intermediate_size": inner,
+        "num_hidden_layers": layers,
+        "num_attention_heads": heads,
+        "num_key_value_heads": kv_heads,
+        "vocab_size": vocabulary,
+    }
 
 
 _TOWER = {"depth": 32, "hidden_size": 1280, "intermediate_size": 3420, "num_heads": 16}
@@ -87,15 +93,24 @@ class Workload:
         """Every question has a file of its own, so no frame is ever met twice."""
         questions = []
         for number in range(first, first + count):
-            path = self.folder / f"{number}-{_turnwise(self.clips, number).name}"
+            clip = _turnwise(self.clips, number)
+            path = self.folder / f"{number}-{clip.name}"
             if not path.exists():
-                os.link(_turnwise(self.clips, number), path)
-            words = _words(number, max(_turnwise(self.shape.question_tokens, number) - _BOILERPLATE_TOKENS, 8))
+                os.link(clip, path)
+            own_tokens = _turnwise(self.shape.question_tokens, number) - _BOILERPLATE_TOKENS
+            words = _words(number, max(own_tokens, 8))
             options = ("w1", "w2", "w3", "w4", "w5")
             questions.append(
                 Question(id=str(number), video_path=str(path), question=words, options=options, answer="A")
             )
         return questions
+
+    def eval_questions(self, step: int, most_in_warm_up: int) -> list[Question]:
+        """The questions of one timed evaluation. Step 0 is the warm-up, which needs only a few."""
+        count = self.shape.questions
+        if step == 0:
+            return self.questions(0, min(count, most_in_warm_up))
+        return self.questions(step * count, count)
 
     def reply_tokens(self, episode: int, turn: int) -> int:
         return _turnwise(self.shape.reply_tokens, sum(self.shape.episode_turns[:episode]) + turn)
@@ -105,11 +120,14 @@ class Workload:
         name = (question_id, episode, turn)
         turns = self.shape.episode_turns
         if turn + 1 >= turns[episode]:
-            return answer_reply("AB"[episode % 2], _words(name, thought_tokens))
-        unseen = sorted(set(range(self.shape.video_s)) - {self.shape.video_s * i // 6 for i in (1, 3, 5)})
+            return answer_reply(_turnwise("AB", episode), _words(name, thought_tokens))
+        first_frames = {self.shape.video_s * sixths // 6 for sixths in (1, 3, 5)}
+        unseen = sorted(set(range(self.shape.video_s)) - first_frames)
         random.Random(question_id).shuffle(unseen)
-        start = 3 * (sum(turns[:episode]) - episode + turn)
-        summary = " ".join(f"{field}:{_words((name, field), self.shape.summary_tokens // 5 - 2)}" for field in "POHUR")
+        earlier_looks = sum(turns[:episode]) - episode + turn  # Each turn but an episode's last is a look.
+        start = 3 * earlier_looks
+        field_tokens = self.shape.summary_tokens // 5 - 2
+        summary = " ".join(f"{field}:{_words((name, field), field_tokens)}" for field in "POHUR")
         return select_reply(unseen[start : start + 3], summary, _words(name, thought_tokens))
 
     def scripted(
@@ -118,14 +136,17 @@ class Workload:
         """Random weights write nonsense, so each reply is sampled to its full length and then replaced by an action."""
 
         def scripted_complete(requests: Sequence[Request]) -> list[Completion | VideoError]:
-            sized = [
-                replace(r, max_new_tokens=self.reply_tokens(r.episode, r.turn)) if r.max_new_tokens else r
-                for r in requests
-            ]
-            return [
-                replace(c, text=self.action(r.question_id, r.episode, r.turn)) if isinstance(c, Completion) else c
-                for r, c in zip(requests, complete(sized))
-            ]
+            sized = []
+            for request in requests:
+                if request.max_new_tokens:  # A request for probes alone writes nothing.
+                    request = replace(request, max_new_tokens=self.reply_tokens(request.episode, request.turn))
+                sized.append(request)
+            results = []
+            for request, result in zip(requests, complete(sized)):
+                if isinstance(result, Completion):
+                    result = replace(result, text=self.action(request.question_id, request.episode, request.turn))
+                results.append(result)
+            return results
 
         return scripted_complete
 
@@ -141,8 +162,10 @@ class Workload:
 
         def teacher(env: Any, *_: Any) -> str:
             turn = env.state.turns
-            written = 14 if turn + 1 == self.shape.episode_turns[episode] else self.shape.summary_tokens + 24
-            return self.action(question.id, episode, turn, max(self.reply_tokens(episode, turn) - written, 0))
+            is_last = turn + 1 == self.shape.episode_turns[episode]
+            other_tokens = 14 if is_last else self.shape.summary_tokens + 24  # These are the tags and the action.
+            thought_tokens = max(self.reply_tokens(episode, turn) - other_tokens, 0)
+            return self.action(question.id, episode, turn, thought_tokens)
 
         return teach(question, teacher, self.shape.env_config, "")
 

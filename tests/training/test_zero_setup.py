@@ -26,7 +26,7 @@ odd = torch.nn.Parameter(torch.ones(3))  # Like the 3,420 values of a real tower
 models.lm.body.register_parameter("odd", odd)
 weights = dict(models.network.named_parameters())
 masters = ZeroMasterWeights(weights, torch.optim.AdamW(weights.values()), 1.0, models.lm, {"stage": 2})
-masters.settle(0)
+masters.prepare(updates=0)
 
 assert not torch._dynamo.utils.counters["stats"]["unique_graphs"], "the filler pass was compiled"
 assert models.lm.compiled and models.lm.tower.compiled

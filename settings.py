@@ -33,8 +33,6 @@ def validated(field: DataclassField[Any], value: Any) -> Any:
         return _adapter(field).validate_python(value)
     except ValidationError as error:
         problem = error.errors()[0]
-        if isinstance(cause := problem.get("ctx", {}).get("error"), InputError):
-            raise cause from None
         raise InputError(f"{field.name} is {value!r}: {problem['msg']}") from error
 
 

@@ -48,11 +48,11 @@ class ReplyGrammar:
 
     def text_tokens(self, question: Question, *, has_tools: bool) -> int:
         """The longest that each free text of a reply may be. They share what the structure leaves."""
-        texts = 1  # The thought.
+        texts = 1  # Every reply has a thought.
         if has_tools or not question.options:
-            texts += 1  # The memory, or an answer in words.
+            texts += 1  # The reply also has a memory, or an answer in words.
         if has_tools and (self.config.observer or self._writes_subjects):
-            texts += 1  # A query for the observer, or the subject table.
+            texts += 1  # A call also has a query for the observer, or a subject table.
         room = max(self.config.max_new_tokens - _STRUCTURE_TOKENS, 2)
         return max(room // texts, 1)
 

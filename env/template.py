@@ -13,14 +13,15 @@ from ..video.frame import Frame
 Parts = Sequence[str | Frame]
 
 _REQUIRED = {
-    "turn": ("frames", "question"),
-    "plain": ("frames", "question"),
+    "turn": ("frames", "question", "memory", "report", "subjects"),
+    "plain": ("frames", "question", "memory", "report", "subjects"),
     "question": ("question", "choices"),
     "choices": ("options",),
     "option": ("letter", "text"),
-    "observer_request": ("frames",),
+    "observer_request": ("frames", "query"),
+    "guide_describe": ("frames", "report"),
 }
-"""Without these names a model would be scored on a question that it was never shown."""
+"""Without these names a model would be scored on something that it was never shown."""
 
 
 class Template:

@@ -4,11 +4,12 @@ import os
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from pathlib import Path
 
 from ..env import EnvConfig, Question
 from ..errors import InputError
-from ..policy import ModelConfig
+from ..policy import ModelConfig, Policy
 from ..process import rank_and_ranks
 from ..rewards import RewardConfig
 from ..rl.config import GrpoConfig
@@ -16,13 +17,14 @@ from ..rl.run import require_earnable, train_grpo
 from ..sft.config import DistillConfig, SftConfig, TeacherSampling, guided_defaults
 from ..sft.distill import distill, require_dialogues
 from ..sft.run import train_sft
-from ..storage.folder import holds_run, save_identity, saved_identity
+from ..storage.folder import has_begun, holds_run, save_identity
 from ..storage.identity import settings_of
 from ..storage.records import Record, read_record
 from ..tasks import DataConfig
 from ..tasks.splits import hold_out
 from ..training.config import TrainConfig
 from ..training.faults import disk_advice, require_mostly_readable
+from ..training.preflight import require_trackers
 from ..training.run import publish, published_checkpoint
 from .config import PipelineConfig
 from .scoring import Scoring
@@ -43,7 +45,13 @@ class Pipeline:
 
     def run(self) -> Record:
         """Train, leave the best model in `output_dir`, and return its scores beside the baselines'."""
-        training, held_out, test = self._questions()
+        self._require_sound_settings()
+        questions = self.data.load_labelled(all_videos=False)
+        require_earnable(questions, self.model, self.rewards, self.env)
+        require_mostly_readable([question.video_path for question in questions], self.env)
+        wanted = min(self.config.held_out_share * len(questions), self.config.max_held_out)
+        training, held_out = hold_out(questions, wanted, self.grpo.seed)
+        scoring = Scoring.prepare(self.folder, self.model, self.data, self.env, self.grpo, trained_on=questions)
         settings = settings_of(self.model, self.data, self.config, self.grpo, self.rewards, self.env)
         # Each phase refuses the changes that matter to it, so a change to a later phase keeps the earlier ones' work.
         holds_run(self.folder, settings, ignore=settings.keys())
@@ -56,9 +64,8 @@ class Pipeline:
             self._train(training, held_out)
             on_first_rank(lambda: save_identity(self.folder, settings))
             on_first_rank(self._publish)
-            _announce("4/4 Scoring", f"{len(test)} questions of {self.grpo.eval_data}")
-            scoring = Scoring(self.folder, self.model, self._test_data(), self.env, self.grpo)
-            return scoring.run(test, spare=training, with_sft=self.config.sft)
+            _announce("4/4 Scoring", f"{len(scoring.questions)} questions of {self.grpo.eval_data}")
+            return scoring.run(with_sft=self.config.sft)
 
     def _train(self, training: Sequence[Question], held_out: Sequence[Question]) -> None:
         start = self.model
@@ -72,45 +79,48 @@ class Pipeline:
         grpo = replace(self.grpo, output_dir=str(self.folder / "grpo"), eval_data=None)
         train_grpo(start, self.data, grpo, self.rewards, self.env, questions=training, eval_questions=held_out)
 
-    def _questions(self) -> tuple[list[Question], list[Question], list[Question]]:
-        """Those to train on, those that choose the checkpoint, and those that are only scored.
-
-        All that can be checked without a model is checked here, so that no phase fails for it hours later.
-        """
+    def _require_sound_settings(self) -> None:
+        """All that can be checked without a model is checked first, so that no phase fails for it hours later."""
         self.model.require_local()
         self._require_a_key_for_each_server()
-        test = self._test_data().load_labelled()
-        questions = self.data.load_labelled(all_videos=False)
-        require_earnable(questions, self.model, self.rewards, self.env)
-        require_mostly_readable([question.video_path for question in questions], self.env)
-        wanted = min(self.config.held_out_share * len(questions), self.config.max_held_out)
-        training, held_out = hold_out(questions, wanted, self.grpo.seed)
-        shared = {question.video_path for question in questions} & {question.video_path for question in test}
-        if shared:
-            _announce("Note", f"{len(shared)} videos of eval_data are in data too, such as {min(shared)}")
-        return training, held_out, test
-
-    def _test_data(self) -> DataConfig:
-        if not self.grpo.eval_data:
-            raise InputError("foveate train needs --eval_data, the questions on which the result is scored")
-        return self.data.held_out(self.grpo.eval_data)
+        self._require_phases_in_order()
+        require_trackers(self.grpo.report_to)
 
     def _require_a_key_for_each_server(self) -> None:
-        """OPENAI_API_KEY goes to the first server that a phase names, which must be the same in every phase."""
-        role = "observer" if self.model.observer_base_url else "judge"
-        url = self.model.observer_base_url or self.model.judge_base_url
-        own_key = f"{role.upper()}_API_KEY"
-        two_servers = url and self.config.teacher_base_url not in (None, url)
-        if two_servers and os.environ.get("OPENAI_API_KEY") and not os.environ.get(own_key):
-            raise InputError(
-                f"OPENAI_API_KEY goes to the teacher; set {own_key} for {url}, to any text if it needs none"
-            )
+        """OPENAI_API_KEY goes to the first server that a phase names, and the phases name different ones."""
+        urls = {"OBSERVER_API_KEY": self.model.observer_base_url, "JUDGE_API_KEY": self.model.judge_base_url}
+        first_server = self.config.teacher_base_url or self.model.observer_base_url or self.model.judge_base_url
+        for own_key, url in urls.items():
+            if url not in (None, first_server) and os.environ.get("OPENAI_API_KEY") and not os.environ.get(own_key):
+                raise InputError(
+                    f"OPENAI_API_KEY goes to {first_server}; set {own_key} for {url}, to any text if it needs none"
+                )
+
+    def _require_phases_in_order(self) -> None:
+        """A phase that starts afresh would leave the later ones' work resting on a model that is gone."""
+        phases = ["dialogues", "sft", "grpo", "eval"] if self.config.sft else ["grpo", "eval"]
+        for index, phase in enumerate(phases):
+            stale = [str(self.folder / later) for later in phases[index + 1 :] if has_begun(self.folder / later)]
+            if stale and not has_begun(self.folder / phase):
+                raise InputError(
+                    f"{self.folder / phase} would start afresh, and {' and '.join(stale)} did not come from it; "
+                    "delete the later phases' folders, or choose another output_dir"
+                )
+
+    def _check_fast_path(self, teacher: Policy) -> None:
+        """Training checks itself, but the dialogues are sampled before it."""
+        if self.grpo.check and not self.config.teacher_base_url:
+            from ..policy.check import require_parity
+            from ..policy.local import LocalPolicy
+
+            if isinstance(teacher, LocalPolicy) and teacher.lm.device.type == "cuda":
+                require_parity(teacher)
 
     def _claim(self, settings: Record) -> None:
         """Mark the folder as ours. Once a phase has begun, the record changes only when all have accepted it."""
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            if not any(saved_identity(self.folder / phase) for phase in ("dialogues", "sft", "grpo")):
+            if not has_begun(self.folder):
                 save_identity(self.folder, settings)
         except OSError as error:
             raise InputError(f"cannot write to {self.folder}: {error}; choose another output_dir") from error
@@ -138,9 +148,9 @@ class Pipeline:
             min_look_share=config.min_look_share,
             guided=guided,
         )
-        # Once SFT has begun, further dialogues would change its data.
-        retry_errors = not any((self.folder / "sft").glob("checkpoint-*"))
-        run_on_all_ranks(lambda: distill(teacher, self.env, sampling, distilling, questions, retry_errors=retry_errors))
+        retry_errors = not has_begun(self.folder / "sft")  # Further dialogues would change SFT's data.
+        write = partial(distill, teacher, self.env, sampling, distilling, questions)
+        run_on_all_ranks(lambda: write(retry_errors=retry_errors, check=self._check_fast_path))
         results = read_record(self.folder / "dialogues" / "results.json")
         require_dialogues(results)
         _announce("Kept", f"{results['dialogues']} dialogues, of which {results['look_share']:.0%} look further")

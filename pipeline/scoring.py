@@ -7,11 +7,14 @@ from pathlib import Path
 
 from ..env import EnvConfig, Question
 from ..env.config import shared_by_agents
+from ..errors import InputError
 from ..evaluation import evaluate, is_finished, require_resumable, write_report
 from ..evaluation.text import markdown_table
 from ..policy import ModelConfig, SamplingConfig, load_policy
 from ..process import rank_and_ranks
 from ..rl.config import GrpoConfig
+from ..storage.folder import saved_identity
+from ..storage.identity import input_hashes, settings_of
 from ..storage.records import FORMAT_VERSION, Record, read_record, write_record
 from ..tasks import DataConfig
 from ..tasks.splits import with_swapped_videos
@@ -32,20 +35,49 @@ class Scoring:
     untrained: ModelConfig
     data: DataConfig
     env: EnvConfig
-    grpo: GrpoConfig
+    sampling: SamplingConfig
+    questions: Sequence[Question]
+    left_out: int
+    """The questions of `eval_data` that were skipped for want of their videos."""
+    trained_on: Sequence[Question]
 
-    def run(self, questions: Sequence[Question], spare: Sequence[Question], with_sft: bool) -> Record:
-        """Write `results.json` and `report.html`. `spare` lends a video for the swap, if need be."""
+    @classmethod
+    def prepare(
+        cls,
+        folder: Path,
+        untrained: ModelConfig,
+        data: DataConfig,
+        env: EnvConfig,
+        grpo: GrpoConfig,
+        trained_on: Sequence[Question],
+    ) -> "Scoring":
+        """Read `eval_data`, and refuse it before any training if it could not be scored."""
+        if not grpo.eval_data:
+            raise InputError("foveate train needs --eval_data, the questions on which the result is scored")
+        test_data = data.held_out(grpo.eval_data)
+        questions = test_data.load_labelled()
+        _, left_out = test_data.load_and_count()
+        scored = saved_identity(folder / "eval" / "trained")
+        if scored and scored["questions_hash"] != input_hashes(settings_of(test_data), questions)["questions_hash"]:
+            raise InputError(f"{folder / 'eval'} holds scores on other questions; delete it to score {grpo.eval_data}")
+        sampling = SamplingConfig(constrain=grpo.constrain, seed=grpo.seed)
+        return cls(folder, untrained, test_data, env, sampling, questions, left_out, trained_on)
+
+    def run(self, with_sft: bool) -> Record:
+        """Write `results.json` and `report.html`, and return the results."""
         from ..training.ranks import on_first_rank
 
         trained = replace(self.untrained, model=str(self.folder / "grpo"))
         sees_frames = replace(self.untrained, observer_base_url=None)
-        results: Record = {"format_version": FORMAT_VERSION}
+        questions = self.questions
+        shared = {each.video_path for each in questions} & {each.video_path for each in self.trained_on}
+        results: Record = {"format_version": FORMAT_VERSION, "videos_also_in_data": len(shared)}
         results["trained"] = self._score("trained", trained, self.env, questions)
         if with_sft:
             after_sft = replace(self.untrained, model=str(self.folder / "sft"))
             results["sft"] = self._score("sft", after_sft, self.env, questions)
-        results["swapped"] = self._score("swapped", trained, self.env, with_swapped_videos(questions, spare))
+        results["swapped"] = self._score("swapped", trained, self.env, with_swapped_videos(questions, self.trained_on))
+        (self.folder / "eval/swapped/repeat.yaml").unlink(missing_ok=True)  # It would repeat the run without the swap.
         results["uniform"] = self._score("uniform", sees_frames, self._baseline("uniform"), questions)
         results["blind"] = self._score("blind", sees_frames, self._baseline("blind"), questions)
         results["untrained"] = self._score("untrained", self.untrained, self.env, questions)
@@ -55,7 +87,7 @@ class Scoring:
 
     def _baseline(self, agent: str) -> EnvConfig:
         """It has the agent's frame size and prompts, and none of its observer or its budgets."""
-        own = {"agent": agent, "observer": None, "cite": False, "max_frames": None}
+        own = {"agent": agent, "observer": None, "cite": False, "max_frames": None, "plain_prompt": True}
         own["max_tokens"] = max(self.env.max_tokens, EnvConfig.max_tokens)
         return EnvConfig(**shared_by_agents(asdict(self.env)) | own)
 
@@ -63,13 +95,14 @@ class Scoring:
         from ..training.ranks import run_on_all_ranks
 
         folder = self.folder / "eval" / name
-        sampling = SamplingConfig(constrain=self.grpo.constrain, seed=self.grpo.seed)
-        configs = (model, self.data, env, sampling)
+        configs = (model, self.data, env, self.sampling)
 
         def score_own_share() -> None:
             if not is_finished(str(folder), questions, *configs):
                 require_resumable(str(folder), questions, *configs)
-                evaluate(load_policy(model, env), questions, folder, sampling, data=self.data)
+                evaluate(
+                    load_policy(model, env), questions, folder, self.sampling, data=self.data, left_out=self.left_out
+                )
                 gc.collect()  # The next model needs this one's memory.
 
         rank, _ = rank_and_ranks()
@@ -89,4 +122,9 @@ def results_table(results: Record) -> str:
             rows.append(
                 [title, f"{scores['accuracy']:.1%}", interval, f"{scores['frames']:.1f}", str(scores["errors"])]
             )
-    return markdown_table(rows)
+    table = markdown_table(rows)
+    if results["videos_also_in_data"]:
+        table += (
+            f"\n\n{results['videos_also_in_data']} of the scored videos are in data too, which may flatter training."
+        )
+    return table

@@ -75,9 +75,8 @@ def play(
             [probed] = yield from models.ask([replace(remembered, max_new_tokens=0)])
             trajectory.summary_logprobs = probed.option_logprobs
     except (VideoError, ServerError) as error:
-        server_failed = isinstance(error, ServerError)
-        unanswered = {"answer": None, "interval": None, "judged": None, "free_form": False}
-        return replace(trajectory, error=str(error), server_failed=server_failed, **unanswered)
+        unanswered = replace(trajectory, answer=None, interval=None, judged=None, free_form=False)
+        return replace(unanswered, error=str(error), server_failed=isinstance(error, ServerError))
     return trajectory
 
 
@@ -87,14 +86,15 @@ def _play_turns(env: VideoEnv, trajectory: Trajectory, models: "_Models", author
     done = False
     while not done:
         completion = yield from author(env, observation, models.ask)
-        state = env.state
-        trajectory.frames = len(state.seen)
+        shown = env.state.shown
+        trajectory.frames = len(env.state.seen)
+        # What the observer says about the frames that this reply asks for belongs to the next turn.
         step, next_observer_replies = yield from models.with_observer(env.step_async(completion.text))
         observation, _, done, _, info = step
         action = info["action"]
         turn = Turn(
-            frame_times_s=[frame.time_s for frame in state.shown],
-            frame_regions=[frame.region for frame in state.shown],
+            frame_times_s=[frame.time_s for frame in shown],
+            frame_regions=[frame.region for frame in shown],
             observer_replies=observer_replies,
             completion=completion,
             outcome=_outcome(action),

@@ -108,7 +108,8 @@ class ServerError(Exception):
 
     def __init__(self, message: str, prompt_tokens: int = 0, reply_tokens: int = 0) -> None:
         super().__init__(message)
-        self.prompt_tokens, self.reply_tokens = prompt_tokens, reply_tokens
+        self.prompt_tokens = prompt_tokens
+        self.reply_tokens = reply_tokens
 
 
 Result = Completion | VideoError | ServerError

@@ -38,7 +38,7 @@ def parse(
     1. The flags.
     2. `given`, which has further keys under the name of their source.
     3. The config file.
-    4. The run that is being resumed or repeated, for the settings whose defaults differ between releases.
+    4. The run of 0.1.0 that is being resumed or repeated, for the settings whose defaults have changed since.
     5. What `defaults` derives from all those.
     6. The agent settings that the model carries.
     """
@@ -60,6 +60,8 @@ def parse(
 
     if values.get("output_dir"):
         values = sticky_settings(Path(values["output_dir"]).expanduser()) | values
+    if values.get("resume_from_checkpoint"):
+        values = sticky_settings(Path(values["resume_from_checkpoint"]).expanduser().parent) | values
     if config_file and Path(config_file).name == "repeat.yaml":
         values = sticky_settings(Path(config_file).parent) | values
     values = defaults(values) | values

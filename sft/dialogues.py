@@ -14,7 +14,6 @@ from pydantic import TypeAdapter, ValidationError
 from ..env import Answer, EnvConfig, Invalid, Observation, Question, TokenCost, VideoEnv
 from ..errors import InputError
 from ..storage.agent import saved_agent
-from ..storage.migrations import version_1_agent
 from ..storage.records import require_version
 from ..tasks import question_from_record, question_record, read_json_lines
 
@@ -101,13 +100,8 @@ def with_memory(dialogue: Dialogue, memory: str) -> Dialogue:
 def dialogue_agent(settings: dict[str, Any]) -> dict[str, Any]:
     """The agent settings that lie beside the dialogue file which `settings` name, if any."""
     folder = Path(settings["data"]).absolute().parent
-    agent = saved_agent(str(folder), settings.get("agent")) if folder.is_dir() else {}
-    # A dialogue holds replies and no prompts. So where it was written under the prompts of 0.1.0, from which a student
-    # learns less well, today's prompts take their place.
-    if agent.get("prompts") == version_1_agent()["prompts"]:
-        for key in ("prompts", "plain_prompt", "think_token"):
-            del agent[key]
-    return agent
+    # A dialogue holds replies and no prompts, so a new student need not learn it under 0.1.0's, which hold it back.
+    return saved_agent(str(folder), settings.get("agent"), migrate=False) if folder.is_dir() else {}
 
 
 def replay(dialogue: Dialogue, config: EnvConfig, cost: TokenCost | None = None) -> Replay:
@@ -121,7 +115,8 @@ def replay(dialogue: Dialogue, config: EnvConfig, cost: TokenCost | None = None)
             raise _mismatch(dialogue, "it lacks an observer's reply")
         return [stored.popleft() for _ in prompts]
 
-    env = VideoEnv([dialogue.question], config, cost, observer)
+    # What counts as a summary was settled when the dialogue was kept.
+    env = VideoEnv([dialogue.question], replace(config, strict_summary=False), cost, observer)
     observation, _ = env.reset()
     lessons = []
     action = None

@@ -3,7 +3,7 @@
 import math
 import random
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from ..policy.episode import Author, ask_directly, play, with_prefetch
 from ..policy.trajectory import Episode
 from ..process import rank_and_ranks
 from ..storage.agent import AGENT_FILE, save_agent
+from ..storage.folder import PLACEMENT
 from ..storage.identity import input_hashes, settings_of
 from ..storage.journal import Journal
 from ..storage.records import FORMAT_VERSION, Record, write_record
@@ -36,11 +37,16 @@ def distill(
     questions: Sequence[Question],
     *,
     retry_errors: bool = True,
+    check: Callable[[Policy], None] = lambda policy: None,
 ) -> Record:
     """Write `dialogues.jsonl` and `results.json` into `output_dir`, and return the results.
 
     A run that the folder already holds is resumed. Under a launcher each rank takes a share of the questions; the
     last to finish writes the dialogues, and the others return an empty dict.
+
+    Args:
+        retry_errors: Whether questions that ended in an error are played again.
+        check: Called on the teacher once it has loaded.
     """
     if config.guided and model.base_url:
         raise InputError("the guide holds a model to small grammars, which a server cannot do; leave out --guided")
@@ -49,14 +55,15 @@ def distill(
     # Unlike a score, paid-for dialogues stay good when the code is upgraded, so its version is no part of the run.
     identity = settings | input_hashes(settings, questions)
     ids = [question.id for question in questions]
-    journal = Journal(
-        folder / "attempts.jsonl", identity, ids, lambda record: record["id"], ["min_look_share"], _OUTPUTS
-    )
+    ignore = {"min_look_share"} if retry_errors else {"min_look_share", "base_url", *PLACEMENT}
+    journal = Journal(folder / "attempts.jsonl", identity, ids, lambda record: record["id"], ignore, _OUTPUTS)
     pending = [questions[index] for index in journal.pending(retry_errors)]
     if pending:
         models = [model.model, env.observer, model.judge, model.reasoning_effort]
         replies = Replies(folder / "replies.jsonl", journal.lock, models)
-        _Teacher(load_policy(model, env), sampling, config, replies).teach(pending, journal)
+        policy = load_policy(model, env)
+        check(policy)
+        _Teacher(policy, sampling, config, replies).teach(pending, journal)
     with journal.lock:
         records = journal.finish()
         if records is None:

@@ -17,8 +17,11 @@ def save_agent(config: EnvConfig, folder: str | Path) -> None:
     write_record(Path(folder, AGENT_FILE), {"format_version": SETTINGS_VERSION, "agent": asdict(config)})
 
 
-def saved_agent(model: str, agent: str | None = None) -> dict[str, Any]:
-    """The settings that `model` was trained with, if any. For another `agent`, only those that all agents share."""
+def saved_agent(model: str, agent: str | None = None, *, migrate: bool = True) -> dict[str, Any]:
+    """The settings that `model` was trained with, if any. For another `agent`, only those that all agents share.
+
+    Without `migrate`, the settings that an older file lacks are left to today's defaults.
+    """
     chosen = {"agent": agent} if agent else {}
     path = _find(model)
     if path is None:
@@ -26,7 +29,7 @@ def saved_agent(model: str, agent: str | None = None) -> dict[str, Any]:
     record = read_record(path, SETTINGS_VERSION)
     if not isinstance(record.get("agent"), dict):
         raise InputError(f"{path} is damaged; restore it, or delete it to use the defaults")
-    settings = migrate_agent(record["agent"], record["format_version"])
+    settings = migrate_agent(record["agent"], record["format_version"]) if migrate else record["agent"]
     # A name here would make a stranger's model read a file of its choosing.
     if not isinstance(settings.get("prompts", {}), dict):
         raise InputError(f"{path}: prompts must hold the entries themselves; to use a file, give --prompts")

@@ -10,26 +10,40 @@ from typing import Any
 
 from ..errors import InputError
 from .migrations import SETTINGS_VERSION, migrate_run, version_1_agent
-from .records import Record, read_record, write_record
+from .records import Record, read_record, read_records, write_record
 
 RUN_FILE = "run.json"
 ANY_NAME = ("*",)
 
-MAY_CHANGE = frozenset(
-    {
-        # Where and how fast the work is done.
-        *("output_dir", "batch_size", "compile", "gpu_memory_gb", "embedding_dir", "embedding_gb"),
-        *("concurrency", "request_timeout_s", "max_retries", "micro_batch_tokens", "gradient_checkpointing"),
-        # What is checked, logged and kept on the way.
-        *("check", "max_sampler_gap", "logging_steps", "eval_steps", "trajectory_steps", "report_to", "run_name"),
-        *("save_steps", "save_total_limit"),
-    }
+_SPEED = (
+    "batch_size",
+    "compile",
+    "gpu_memory_gb",
+    "embedding_dir",
+    "embedding_gb",
+    "micro_batch_tokens",
+    "gradient_checkpointing",
 )
+_REQUESTS = ("concurrency", "request_timeout_s", "max_retries")
+_CHECKS = ("check", "max_sampler_gap")
+_RECORDS = (
+    "logging_steps",
+    "eval_steps",
+    "trajectory_steps",
+    "report_to",
+    "run_name",
+    "save_steps",
+    "save_total_limit",
+)
+MAY_CHANGE = frozenset(("output_dir", *_SPEED, *_REQUESTS, *_CHECKS, *_RECORDS))
 """Settings that may differ when any run resumes."""
+PLACEMENT = frozenset(("use_cpu", "observer_base_url", "judge_base_url"))
+"""Settings that say where the models run. They may differ when training resumes, but are part of a score."""
 
 _LOG_SUFFIXES = (".log", ".out", ".err")
+_WORK = ("checkpoint-*", "config.json", "adapter_config.json", "attempts.jsonl")
 _STICKY = (*version_1_agent(), "constrain", "scale_rewards")
-"""Settings whose defaults differ between releases."""
+"""Settings whose defaults have changed since version 1."""
 
 
 def holds_run(
@@ -71,8 +85,23 @@ def require_free(folder: str | Path, outputs: Sequence[str] = ANY_NAME) -> None:
             )
 
 
+def has_begun(folder: str | Path) -> bool:
+    """Whether the folder's run, or one of its phases, has done any work. If not, it has left nothing worth guarding."""
+    folder = Path(folder)
+    if any(path for pattern in _WORK for path in folder.glob(pattern)):
+        return True
+    if (folder / "metrics.jsonl").exists():  # Training keeps episodes, and may evaluate, before its first step.
+        return any(entry.get("step") for entry in read_records(folder / "metrics.jsonl"))
+    if (folder / "trajectories.jsonl").exists():
+        return True
+    return any(has_begun(path.parent) for path in folder.glob(f"*/{RUN_FILE}"))
+
+
 def save_identity(folder: str | Path, identity: Mapping[str, Any]) -> None:
-    write_record(Path(folder, RUN_FILE), {"format_version": SETTINGS_VERSION, "config": identity})
+    record = {"format_version": SETTINGS_VERSION, "config": identity}
+    if sticky_settings(folder):
+        record["begun_in_version"] = 1
+    write_record(Path(folder, RUN_FILE), record)
 
 
 def saved_identity(folder: str | Path) -> Record | None:
@@ -84,7 +113,13 @@ def saved_identity(folder: str | Path) -> Record | None:
 
 
 def sticky_settings(folder: str | Path) -> Record:
-    """The values that the folder's run keeps unless they are given, so that its command works after an upgrade."""
+    """The values that a run begun by 0.1.0 keeps unless they are given, so that its command works after an upgrade."""
+    path = Path(folder, RUN_FILE)
+    if not path.exists():
+        return {}
+    record = read_record(path, SETTINGS_VERSION)
+    if record.get("begun_in_version", record["format_version"]) > 1 or not has_begun(folder):
+        return {}
     saved = saved_identity(folder) or {}
     return {key: saved[key] for key in _STICKY if key in saved}
 

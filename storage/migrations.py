@@ -7,6 +7,8 @@ from ..env.template import read_template
 
 SETTINGS_VERSION = 2
 """The version of `foveate.json` and `run.json`."""
+VERSION_1_TRAINING = {"constrain": False, "load_best_model_at_end": False}
+VERSION_1_GRPO = {"scale_rewards": "group"}
 
 
 def version_1_agent() -> dict[str, Any]:
@@ -22,9 +24,9 @@ def migrate_run(settings: Mapping[str, Any], version: int) -> dict[str, Any]:
     migrated = migrate_agent(settings, version)
     if version == 1:
         if "learning_rate" in settings:
-            migrated |= {"constrain": False, "load_best_model_at_end": False}
+            migrated |= VERSION_1_TRAINING
         if "num_generations" in settings:
-            migrated["scale_rewards"] = "group"
+            migrated |= VERSION_1_GRPO
         if "min_look_share" in settings:
             migrated["guided"] = False
     return migrated

@@ -31,8 +31,10 @@ def write_record(path: Path, record: Record) -> None:
 
 def read_records(path: Path) -> list[Record]:
     """A JSON lines file of ours, which may not exist yet. A line that an interruption cut short was never written."""
+    if not path.exists():
+        return []
     records = []
-    for line in path.read_bytes().splitlines() if path.exists() else []:
+    for line in path.read_bytes().splitlines():
         with suppress(ValueError, TypeError):
             records.append(dict(json.loads(line)))
     for record in records:

@@ -40,6 +40,8 @@ def test_imports_run_downwards_and_form_no_cycle():
 def test_the_wheel_holds_every_package():
     listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
     found = {
-        package_of(path) for path in ROOT.glob("[!.]*/**/__init__.py") if path.relative_to(ROOT).parts[0] != "build"
+        package_of(path)
+        for path in ROOT.glob("[!.]*/**/__init__.py")
+        if path.relative_to(ROOT).parts[0] not in ("build", "tests")
     }
     assert set(listed) == found | {"foveate"}

@@ -65,8 +65,11 @@ def take_steps(training: Training, steps_done: int = 0) -> Iterator[int]:
             yield step
 
 
-def run_loop(training: Training, run: Run, steps_done: int, eval_questions: Sequence[Question]) -> None:
-    """Take the remaining steps, and evaluate and save between them. After SIGTERM, save and exit."""
+def run_loop(training: Training, run: Run, steps_done: int, eval_questions: Sequence[Question]) -> bool:
+    """Take the remaining steps, and evaluate and save between them. After SIGTERM, save and exit.
+
+    Return whether SIGTERM came during the last step, in which case the run is finished first.
+    """
     config = training.config
     schedule = training.schedule
     sigterm = threading.Event()
@@ -84,6 +87,7 @@ def run_loop(training: Training, run: Run, steps_done: int, eval_questions: Sequ
                 evaluate(training, run, step, eval_questions)
             if schedule.is_due(step, config.save_steps):
                 save_checkpoint(training, run, step)
+    return any(gather(sigterm.is_set()))
 
 
 def train(
@@ -91,6 +95,7 @@ def train(
 ) -> None:
     """Train, and leave the model in the run's folder. Its last episodes on `report_questions` go into the report."""
     schedule = Schedule.of(stage)
+    terminated = False
     wait_for_all_ranks()  # Every rank must have looked at the folder before the first one writes to it.
     try:
         with disk_advice(run.folder):
@@ -102,13 +107,15 @@ def train(
                 with assemble(stage) as training:  # `training` holds the stage, its optimizer and its log.
                     history = resume(training, checkpoint) if checkpoint else []
                     training.log.start(steps_done, history, run.settings)
-                    run_loop(training, run, steps_done, eval_questions)
+                    terminated = run_loop(training, run, steps_done, eval_questions)
                     training.log.speed(schedule.steps)
                     last_episodes = play(stage.models, report_questions, stage.config.constrain)
                     training.log.episodes(schedule.steps, last_episodes)
             on_first_rank(lambda: _publish(run, run.checkpoint(schedule.steps)))
     finally:
         run.lock.release()
+    if terminated:  # `foveate train` must not go on to its next phase.
+        sys.exit(128 + signal.SIGTERM)
 
 
 def _check_fast_path(models: TrainingModels) -> None:

@@ -1,6 +1,8 @@
 """The checks of both stages that need no weights. Nothing here imports torch, so mistakes are reported at once."""
 
+import os
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -20,15 +22,21 @@ def unfinished_run(
 ) -> Run | None:
     """The run in `output_dir`, unless it is finished. `configs` are all of its settings but `env`."""
     settings = settings_of(*configs, env)
-    run = Run(settings | {"data_contents": _data_contents(questions, replies)} | input_hashes(settings, questions))
+    # The same file may be reached from another working directory, by a path with other dots in it.
+    located = [replace(question, video_path=os.path.abspath(question.video_path)) for question in questions]
+    run = Run(settings | {"data_contents": _data_contents(questions, replies)} | input_hashes(settings, located))
     if run.finished:
         print(f"The run in {run.folder} is finished already.")
         return None
-    for name in set(settings["report_to"]) - {"none"}:
-        if not (name.isidentifier() and find_spec(name)):
-            raise InputError(f"report_to names {name!r}, which is not installed; install it, or name wandb or none")
+    require_trackers(settings["report_to"])
     require_mostly_readable([question.video_path for question in questions], env)
     return run
+
+
+def require_trackers(report_to: Sequence[str]) -> None:
+    for name in set(report_to) - {"none"}:
+        if not (name.isidentifier() and find_spec(name)):
+            raise InputError(f"report_to names {name!r}, which is not installed; install it, or name wandb or none")
 
 
 def held_out_questions(

@@ -15,9 +15,9 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ..errors import InputError
-from ..storage.folder import holds_run, save_identity, saved_identity
+from ..storage.folder import PLACEMENT, has_begun, holds_run, save_identity, saved_identity
 from ..storage.identity import package_version
-from ..storage.records import read_record, read_records, write_record
+from ..storage.records import read_record, write_record
 
 FORMAT_VERSION = 1
 MANIFEST = "checkpoint.json"
@@ -28,8 +28,6 @@ BEST = "best.json"
 LAUNCHES = "launches.json"
 METRICS = "metrics.jsonl"
 
-_PLACEMENT = {"use_cpu", "observer_base_url", "judge_base_url"}
-"""Where the models run. A training run may resume elsewhere."""
 _MODEL_CONFIGS = ("config.json", "adapter_config.json")
 _LIBRARIES = ("foveate", "torch", "transformers", "trl", "peft", "accelerate", "deepspeed", "av", "numpy", "tokenizers")
 
@@ -156,18 +154,13 @@ class Run:
     def _best_folders(self) -> list[Path]:
         return [path for path in self.folder.glob("best-*") if re.fullmatch(r"best-[0-9]+(\.beaten-\w+)?", path.name)]
 
-    def _has_started(self) -> bool:
-        if self.finished or _checkpoints(self.folder):
-            return True
-        return any(entry.get("step") for entry in read_records(self.folder / METRICS))
-
     def _require_ours(self, ignore: set[str]) -> bool:
         """Whether the run has begun. One that failed before its first step has left nothing worth guarding."""
-        started = self._has_started()
+        started = has_begun(self.folder)
         is_training_run = "starting_weights" in (saved_identity(self.folder) or {})
         if is_training_run and not started:
             return False
-        return holds_run(self.folder, self.settings, ignore=_PLACEMENT | ignore)
+        return holds_run(self.folder, self.settings, ignore=PLACEMENT | ignore)
 
     def _outside(self, given: str | None) -> str | None:
         """The checkpoint asked for, unless it is this run's own newest, from which the run resumes anyway."""

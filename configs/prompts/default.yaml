@@ -1,4 +1,4 @@
-# All the words that a policy, its observer and its guide are told. docs/prompts.md explains how to replace them.
+# The words that a policy, its observer and its guide are told. docs/prompts.md explains how to replace them.
 # An entry may use the $names that it has here. Write $$ for a dollar sign. Tags such as <think> must stay as they are.
 
 # The system message.

@@ -19,6 +19,7 @@ from ...settings import Count
 from ...sft.dialogues import dialogue_agent, read_dialogues, with_memory, write_dialogues
 from ...storage.agent import save_agent, saved_agent
 from ...storage.folder import RUN_FILE, require_free, sticky_settings
+from ...storage.migrations import VERSION_1_GRPO, VERSION_1_TRAINING, version_1_agent
 from ...tasks import DataConfig
 from ..arguments import parse
 from ..commands import EVAL_CLASSES, Output
@@ -85,18 +86,16 @@ class Plan:
         if not (self.out / _RESTATED).is_dir():
             require_free(self.out)
         self.sft = read_config(ablate.sft_config) | model | {"data": ablate.dialogues, "output_dir": str(self.out)}
-        self.sft = self._sticky("sft/*/*") | self.sft
-        self.grpo = self._sticky("variants/grpo/*/model") | read_config(ablate.grpo_config) | model | data
+        self.grpo = read_config(ablate.grpo_config) | model | data
+        if any(sticky_settings(path.parent) for path in self.out.rglob(RUN_FILE)):
+            # An ablation that 0.1.0 began is finished with its defaults, so that the rows stay comparable.
+            self.sft = version_1_agent() | VERSION_1_TRAINING | self.sft
+            self.grpo = VERSION_1_TRAINING | VERSION_1_GRPO | self.grpo
         _, config, self.env = _parsed("train_sft", self.sft, ablate.sft_config)
         self.dialogues = read_dialogues(config.data, config.videos)
         self._questions = cache(lambda data: data.load_labelled(all_videos=data.data == ablate.eval_data))
         self._restated = cache(self._restate)
         self._planned: dict[Path, Stage] = {}
-
-    def _sticky(self, pattern: str) -> dict[str, Any]:
-        """An ablation that an earlier release began is finished with that release's defaults, to stay comparable."""
-        begun = sorted(self.out.glob(f"{pattern}/{RUN_FILE}"))
-        return sticky_settings(begun[0].parent) if begun else {}
 
     @property
     def stages(self) -> list[Stage]:

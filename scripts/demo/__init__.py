@@ -75,7 +75,7 @@ def compare(out: Path, test: list[Question]) -> None:
         env = EnvConfig(**saved_agent(str(out / stage), agent))
         policy = load_policy(ModelConfig(model=str(out / stage), use_cpu=True, embedding_gb=0), env)
         results[name] = evaluate(policy, questions, out / "eval" / name)
-    write_report(out / "eval" / "grpo")  # Again, with time for every episode's frames.
+    write_report(out / "eval" / "grpo")  # The report is written again, with time for all its frames.
     (out / "results.json").write_text(json.dumps(results, indent=2) + "\n")
     rows = [[name, f"{r['accuracy']:.1%}", f"{r['frames']:.1f}", f"{r['turns']:.1f}"] for name, r in results.items()]
     print("\n" + markdown_table([["", "accuracy", "frames", "turns"], *rows]))

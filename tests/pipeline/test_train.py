@@ -7,18 +7,26 @@ from dataclasses import replace
 
 import pytest
 from foveate.env.protocol import answer_reply, select_reply
+from foveate.errors import InputError
 from foveate.policy import load_policy
 from foveate.scripts.cli import main
 from foveate.sft.dialogues import read_dialogues
 from foveate.storage.records import read_record, read_records
 from foveate.tasks import write_questions
+from foveate.tasks.splits import hold_out
 from safetensors.torch import load_file
-from servers import says, serving, text_of
+from servers import fails, says, serving, text_of
 
 SMALL = (
     "--use_cpu --max_new_tokens 130 --max_turns 2 --frames_per_turn 1 --teacher_temperature 3 --tries 12 "
     "--sft_epochs 1 --max_steps 2 --eval_steps 1 --questions_per_step 2 --num_generations 2 --lora_r 2"
 )
+
+
+def right_teacher(body):
+    if "Your summary" not in text_of(body):
+        return says(select_reply([1], "P: 10 O: squares H: none U: all R: look"))
+    return says(answer_reply(next(letter for n, letter in enumerate("ABC") if f"video {n}?" in text_of(body))))
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +80,8 @@ def test_the_same_command_resumes_and_another_is_refused(train, trained, capsys)
     for name in ("adapter_config.json", "grpo/adapter_config.json", "eval/blind/results.json"):
         (trained / name).unlink()
     shutil.rmtree(trained / "eval/uniform")
-    train(trained)
+    words = f"--prompts {trained.parent}/words.yaml"
+    train(trained, words)
     assert re.findall(r"(?m)^\d/4 \w+", capsys.readouterr().out) == [
         "1/4 Dialogues",
         "2/4 SFT",
@@ -84,26 +93,49 @@ def test_the_same_command_resumes_and_another_is_refused(train, trained, capsys)
     )
     assert (trained / "sft/launches.json").read_bytes() == before[1] and (trained / "adapter_config.json").exists()
     with pytest.raises(SystemExit, match=r"learning_rate: was 1e-05, is now 0\.1"):
-        train(trained, "--learning_rate 0.1")
+        train(trained, f"{words} --learning_rate 0.1")
     with pytest.raises(SystemExit, match="holds a run with other settings"):
         train(trained / "eval/blind")
     assert read_record(trained / "run.json", 2)["config"]["learning_rate"] == 1e-5
 
 
-def test_grpo_can_start_with_no_sft(train, tmp_path):
-    train(tmp_path, "--sft false --use_peft false --max_steps 1")
+def test_later_phases_never_rest_on_work_that_is_gone(train, trained, data, tmp_path):
+    out = shutil.copytree(trained, tmp_path / "out")
+    with pytest.raises(SystemExit, match="holds scores on other questions; delete it"):
+        train(out, f"--eval_data {data}/questions.jsonl")
+    shutil.rmtree(out / "sft")
+    with pytest.raises(SystemExit, match=r"sft would start afresh, and .*grpo and .*eval did not come from it"):
+        train(out)
+
+
+def test_dialogues_stay_as_they_are_once_sft_has_taken_a_step(train, questions, tmp_path, monkeypatch):
+    def full_disk(*_):
+        raise InputError("stopped")
+
+    def teacher(body):
+        return fails(500) if f"video {unlucky[0]}?" in text_of(body) else right_teacher(body)
+
+    monkeypatch.setattr("foveate.training.loop.save_checkpoint", full_disk)
+    unlucky, written = [hold_out(questions[:3], 0.3, 0)[0][0].id[1]], []
+    with serving(teacher) as server:
+        for _ in range(2):
+            with pytest.raises(SystemExit, match="stopped"):
+                train(tmp_path, f"--teacher big --teacher_base_url {server.url} --max_retries 0")
+            written.append(len(read_dialogues(tmp_path / "dialogues/dialogues.jsonl")))
+            unlucky = [None]
+    assert written == [1, 1]
+
+
+def test_grpo_can_start_with_no_sft(train, data, tmp_path):
+    train(tmp_path, f"--sft false --use_peft false --max_steps 1 --eval_data {data}/questions.jsonl")
+    assert read_record(tmp_path / "results.json")["videos_also_in_data"] == 3
     assert {path.name for path in tmp_path.iterdir() if path.is_dir()} == {"grpo", "eval"}
     assert read_record(tmp_path / "results.json")["trained"]["invalid_rate"] == 0
     assert json.loads((tmp_path / "grpo/run.json").read_text())["config"]["learning_rate"] == 1e-6
 
 
 def test_a_teacher_on_a_server_writes_the_dialogues(train, tmp_path):
-    def teacher(body):
-        if "Your summary" not in text_of(body):
-            return says(select_reply([1], "P: 10 O: squares H: none U: all R: look"))
-        return says(answer_reply(next(letter for n, letter in enumerate("ABC") if f"video {n}?" in text_of(body))))
-
-    with serving(teacher) as server:
+    with serving(right_teacher) as server:
         train(tmp_path, f"--teacher big --teacher_base_url {server.url} --max_steps 1")
     dialogues = read_dialogues(tmp_path / "dialogues/dialogues.jsonl")
     assert len(dialogues) == 2 and all("O: squares" in dialogue.turns[0].reply for dialogue in dialogues)
@@ -115,6 +147,11 @@ def test_a_teacher_on_a_server_writes_the_dialogues(train, tmp_path):
         ("--eval_data null", "needs --eval_data"),
         ("--eval_data nowhere.csv", "nowhere.csv"),
         ("--tools wand", "wand"),
+        ("--report_to wandbb", "wandbb"),
+        (
+            "--observer a --observer_base_url http://127.0.0.1:1/v1 --judge b --judge_base_url http://127.0.0.1:2/v1",
+            "set JUDGE_API_KEY",
+        ),
         ("--teacher big --teacher_base_url http://me:secret@127.0.0.1/v1", "no password"),
         (
             "--teacher a --teacher_base_url http://127.0.0.1:1/v1 --judge b --judge_base_url http://127.0.0.1:2/v1",

@@ -6,11 +6,13 @@ import shutil
 import pytest
 from foveate.env import EnvConfig, InputError
 from foveate.policy import ModelConfig, load_policy
+from foveate.scripts.ablate import Ablate, Plan
 from foveate.scripts.arguments import parse
 from foveate.scripts.commands import EVAL_CLASSES
+from foveate.scripts.train import GRPO_CLASSES
 from foveate.sft.dialogues import dialogue_agent
 from foveate.storage.agent import save_agent, saved_agent
-from foveate.storage.folder import saved_identity
+from foveate.storage.folder import save_identity, saved_identity, sticky_settings
 from runs import logged, run, unfinished
 
 OLD_AGENT = {"prompts": "v0.1", "plain_prompt": False, "strict_summary": False, "think_token": True}
@@ -39,7 +41,9 @@ def test_dialogues_teach_a_new_student_under_todays_prompts(tmp_path):
     save_agent(EnvConfig(max_turns=3), tmp_path)
     as_version_1(tmp_path / "foveate.json")
     agent = dialogue_agent({"data": str(tmp_path / "dialogues.jsonl")})
-    assert EnvConfig(**agent) == EnvConfig(max_turns=3, strict_summary=False)
+    assert EnvConfig(**agent) == EnvConfig(max_turns=3)
+    save_agent(EnvConfig(**OLD_AGENT), tmp_path)
+    assert EnvConfig(**dialogue_agent({"data": str(tmp_path / "dialogues.jsonl")})) == EnvConfig(**OLD_AGENT)
 
 
 def test_the_old_command_resumes_a_grpo_run_with_the_old_method(qwen, data, tmp_path):
@@ -52,10 +56,36 @@ def test_the_old_command_resumes_a_grpo_run_with_the_old_method(qwen, data, tmp_
         run("train_grpo", qwen, data / "questions.jsonl", out, flags)
     assert [step["entropy"] for step in logged(out)[0]] == [step["entropy"] for step in logged(tmp_path / "whole")[0]]
     assert saved_identity(out)["scale_rewards"] == "group" and saved_agent(str(out))["think_token"]
+    longer = f"--model {qwen} --data x --output_dir {tmp_path}/longer --resume_from_checkpoint {out}/checkpoint-3"
+    _, _, config, _, env = parse("test", GRPO_CLASSES, longer.split())
+    assert (config.constrain, config.scale_rewards, env) == (False, "group", EnvConfig(**OLD_AGENT))
+
+
+def test_a_run_of_today_or_one_that_never_began_passes_on_no_setting(tmp_path):
+    (tmp_path / "run.json").write_text('{"format_version": 1, "config": {"learning_rate": 1}}')
+    assert sticky_settings(tmp_path) == {}
+    save_identity(tmp_path, {"constrain": False})
+    (tmp_path / "checkpoint-1").mkdir()
+    assert sticky_settings(tmp_path) == {}
+
+
+def test_an_old_ablation_is_finished_with_the_old_method(qwen, data, tmp_path):
+    old = tmp_path / "variants/direct/seed-0/eval"
+    old.mkdir(parents=True)
+    (tmp_path / "restated-dialogues").mkdir()
+    (old / "run.json").write_text('{"format_version": 1, "config": {}}')
+    (old / "trajectories.jsonl").touch()
+    files = {"dialogues": f"{data}/dialogues.jsonl", "eval_data": f"{data}/questions.jsonl"}
+    recipes = {"sft_config": "demo/sft.yaml", "grpo_config": "demo/grpo.yaml"}
+    plan = Plan(Ablate(output_dir=str(tmp_path), **files, **recipes), {"model": qwen}, {"data": files["eval_data"]})
+    for evaluation in plan.variant("no_gain"):
+        grpo, sft = evaluation.after.settings, evaluation.after.after.settings
+        assert (grpo["constrain"], grpo["scale_rewards"], sft["plain_prompt"]) == (False, "group", False)
 
 
 def test_an_old_repeat_file_repeats_the_old_prompts(qwen, data, tmp_path):
     (tmp_path / "run.json").write_text('{"format_version": 1, "config": {"constrain": true}}')
+    (tmp_path / "trajectories.jsonl").touch()
     (tmp_path / "repeat.yaml").write_text(f"model: {qwen}\ndata: {data}/questions.jsonl\n")
     flags = ["--config", str(tmp_path / "repeat.yaml"), "--output_dir", str(tmp_path / "again")]
     *_, env, sampling = parse("test", EVAL_CLASSES, flags)

@@ -3,7 +3,7 @@
 from dataclasses import Field as DataclassField
 from dataclasses import dataclass, fields, is_dataclass
 from functools import cache
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
@@ -49,4 +49,4 @@ def field_docs(cls: type[Settings]) -> dict[str, str]:
 
 @cache
 def _adapter(field: DataclassField[Any]) -> TypeAdapter[Any]:
-    return TypeAdapter(field.type)
+    return TypeAdapter(cast(Any, field.type))

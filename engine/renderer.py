@@ -85,15 +85,14 @@ class Renderer:
         return self._with_markup.decode([i for i in ids if i != self.stop_id], skip_special_tokens=False).strip()
 
     def probes(self, observation: Observation, answers: Sequence[str]) -> list[Example]:
-        """Each answer as an immediate reply to the observation's probe. The tokens that hold the answer are scored.
+        """Each answer as an immediate reply to the observation. The tokens that hold the answer are scored.
 
         For an answer in words they include what ends it, or "red" would be credited with "red and blue".
         """
         if not answers:
             return []
-        probed = observation.probed
-        forced, endings = self._answers(tuple(answers), probed.plain, in_words=not probed.letters)
-        stem = self.prompt(probed).extended(forced)
+        forced, endings = self._answers(tuple(answers), observation.plain, in_words=not observation.letters)
+        stem = self.prompt(observation).extended(forced)
         return [Example(stem, ending) for ending in endings]
 
     def banned_ids(self, head_size: int) -> np.ndarray:

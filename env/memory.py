@@ -41,7 +41,7 @@ class Notes:
     def __init__(self, config: EnvConfig) -> None:
         self.strict = config.strict_summary
         self.example = config.template.text(self.form_key)
-        self.form = f"<summarize>{self.example}</summarize>"
+        self.form: str = f"<summarize>{self.example}</summarize>"
         self.explanation = config.template.text("summary_explanation")
         self.heading = config.template.text("summary_heading")
 
@@ -102,9 +102,9 @@ class Summary(Notes):
 
 
 class NoMemory:
-    form = ""
-    explanation = ""
-    heading = ""
+    form: str = ""
+    explanation: str = ""
+    heading: str = ""
 
     def grammar(self, max_tokens: int) -> str:
         return 'memory: ""'

@@ -33,12 +33,16 @@ class Observation:
     must_answer: bool = False
     plain: bool = False
     """Whether the reply is bare text, with none of the protocol's tags."""
-    probe: "Observation | None" = None
-    """The prompt on which answers are scored for EAGER's margins, if that is not this one."""
+    plain_form: "Observation | None" = None
+    """The same turn, asking for the answer alone."""
 
     @property
-    def probed(self) -> "Observation":
-        return self.probe or self
+    def probed_forms(self) -> tuple["Observation", ...]:
+        """The prompts on which EAGER's probes score answers. An answer counts in the form that makes it likelier.
+
+        An untrained model knows the answer only when it is asked plainly, and after SFT only within the tags.
+        """
+        return (self.plain_form, self) if self.plain_form else (self,)
 
     @property
     def frames(self) -> list[Frame]:

@@ -41,10 +41,10 @@ class Prompter:
             status=self._status(state, usable),
         )
         functions = [tool.function() for tool in usable] if self._native_calls else []
-        probe = None
+        plain_form = None
         if self.config.plain_prompt:
             # With the turn's own instructions, a probe shares their tokens and the frames' with the turn.
-            probe = replace(self.plain_observation(question, state), instructions=instructions)
+            plain_form = replace(self.plain_observation(question, state), instructions=instructions)
         return Observation(
             instructions=instructions,
             parts=parts,
@@ -53,7 +53,7 @@ class Prompter:
             functions=tuple(function for function in functions if function),
             max_new_tokens=self.config.max_new_tokens,
             must_answer=not usable,
-            probe=probe,
+            plain_form=plain_form,
         )
 
     def plain_observation(self, question: Question, state: State) -> Observation:

@@ -4,8 +4,7 @@ import copy
 import gc
 import resource
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -102,7 +101,7 @@ def _differences(policy: LocalPolicy, lm: PackedLM, weights: Sequence[torch.Tens
     scratch = LocalPolicy(policy.lm.network, policy.family.processor, config, env_config)
     scratch.lm = copy.copy(lm)
     scratch.lm.checkpointed_layers = len(lm.body.layers) // 2
-    with tempfile.TemporaryDirectory() as folder, _requiring_gradients(weights):
+    with tempfile.TemporaryDirectory() as folder:
         observations = sample_observations(Path(folder), env_config, scratch.cost)
         return asdict(measure_parity(scratch, observations, weights))
 
@@ -116,18 +115,6 @@ def _outer_matrices(lm: PackedLM) -> list[torch.Tensor]:
     """Gradients that reach the first layer have passed through all the others, and two layers' fit on any card."""
     layers = dict.fromkeys([lm.body.layers[0], lm.body.layers[-1]])
     return [weight for layer in layers for weight in layer.parameters() if weight.ndim == 2]
-
-
-@contextmanager
-def _requiring_gradients(weights: Sequence[torch.Tensor]) -> Iterator[None]:
-    frozen = [weight for weight in weights if not weight.requires_grad]
-    for weight in frozen:
-        weight.requires_grad_(True)
-    try:
-        yield
-    finally:
-        for weight in frozen:
-            weight.requires_grad_(False)
 
 
 def _peak_host_gb() -> float:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import torch
 
 from ..engine.device import Stopwatch
@@ -76,8 +77,8 @@ class LocalPolicy(Policy):
         with memory_advice("sampling", "batch_size, max_new_tokens, max_pixels or frames_per_turn"):
             results = self.sampler.run(jobs)
         return [
-            result if isinstance(result, VideoError) else self._completion(job, result)
-            for job, result in zip(jobs, results)
+            result if isinstance(result, VideoError) else self._completion(request, job, result)
+            for request, job, result in zip(requests, jobs, results)
         ]
 
     def _open_ahead(self, path: str) -> tuple[int, int]:
@@ -96,15 +97,19 @@ class LocalPolicy(Policy):
             temperature=request.sampling.temperature,
             seed=request.seed,
             grammar=observation.grammar if request.sampling.constrain else None,
-            probes=self.renderer.probes(observation, request.probes),
+            probes=[probe for form in observation.probed_forms for probe in self.renderer.probes(form, request.probes)],
         )
 
-    def _completion(self, job: Job, sample: Sample) -> Completion:
+    def _completion(self, request: Request, job: Job, sample: Sample) -> Completion:
+        option_logprobs = None
+        if request.probes:
+            by_form = np.reshape(sample.probe_logprobs, (-1, len(request.probes)))
+            option_logprobs = by_form.max(axis=0).tolist()
         return Completion(
             text=self.renderer.decode(sample.reply),
             prompt_tokens=len(job.prompt),
             reply_tokens=len(sample.reply),
-            option_logprobs=sample.probe_logprobs or None,
+            option_logprobs=option_logprobs,
             example=Example(job.prompt, sample.reply, sample.allowed or None),
             logprobs=sample.logprobs,
         )

@@ -1,7 +1,8 @@
 """Measure how far the fast path is from plain transformers, on the same weights and device."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -71,19 +72,20 @@ def measure_parity(
 ) -> Parity:
     """Sample replies to each observation, freely and under its grammar, and score them both ways.
 
-    `weights` must require gradients. `budget` is the number of tokens in a pack. The policy should have no embedding
+    Gradients are taken of `weights`. `budget` is the number of tokens in a pack. The policy should have no embedding
     store, as a stored frame would hide a fault in the tower's fast path.
     """
     replies = _sample(policy, observations)
-    fast = _score_packed(policy, replies, weights, budget)
     network = _plain_twin(policy.lm.network)
-    plain = _score_plainly(policy, network, replies, weights)
+    with _requiring_gradients(weights):  # The sampler's layers would be compiled again for such weights.
+        fast = _score_packed(policy, replies, weights, budget)
+        plain = _score_plainly(policy, network, replies, weights)
 
     logprob_gaps = [fast.logprobs[reply] - plain.logprobs[reply] for reply in replies]
     sampler_gaps = [fast.logprobs[reply] - reply.completion.logprobs for reply in replies]
     margin_gaps = [_margin_gaps(policy, network, reply) for reply in replies[:: len(_CONSTRAINED)]]
     gradient_errors = [_relative_error(found, expected) for found, expected in zip(fast.gradients, plain.gradients)]
-    prompted = [*observations, *(each.probed for each in observations if each.probed is not each)]
+    prompted = [form for observation in observations for form in observation.probed_forms]
     return Parity(
         token_mismatches=sum(not _has_the_processors_ids(policy, observation) for observation in prompted),
         logprobs=_size(logprob_gaps, policy.lm.dtype),
@@ -160,16 +162,20 @@ def _score_plainly(
 @torch.no_grad()
 def _margin_gaps(policy: LocalPolicy, network: Any, reply: _Reply) -> np.ndarray:
     """How far each option's lead over the first is from plain transformers'."""
-    observation = reply.observation
-    inputs = _plain_inputs(policy, observation.probed)
-    prompt_length = len(policy.renderer.prompt(observation.probed))
-    expected = []
+    by_form = [_plain_probes(policy, network, form) for form in reply.observation.probed_forms]
+    gaps = np.subtract(reply.completion.option_logprobs or [], np.max(by_form, axis=0))
+    return gaps[1:] - gaps[:1]
+
+
+def _plain_probes(policy: LocalPolicy, network: Any, observation: Observation) -> list[float]:
+    inputs = _plain_inputs(policy, observation)
+    prompt_length = len(policy.renderer.prompt(observation))
+    option_logprobs = []
     for probe in policy.renderer.probes(observation, observation.letters):
         forced = probe.prompt.ids[prompt_length:].tolist()
         logprobs = plain_logprobs(network, inputs, [*forced, *probe.reply], policy.lm.banned_ids)
-        expected.append(logprobs[len(forced) :].sum().item())
-    gaps = np.subtract(reply.completion.option_logprobs or [], expected)
-    return gaps[1:] - gaps[:1]
+        option_logprobs.append(logprobs[len(forced) :].sum().item())
+    return option_logprobs
 
 
 def _has_the_processors_ids(policy: LocalPolicy, observation: Observation) -> bool:
@@ -195,3 +201,15 @@ def _size(gaps: Sequence[np.ndarray], dtype: torch.dtype) -> float:
 
 def _relative_error(found: torch.Tensor, expected: torch.Tensor) -> float:
     return float((found - expected).norm() / expected.norm().clamp(min=1e-12))
+
+
+@contextmanager
+def _requiring_gradients(weights: Sequence[torch.Tensor]) -> Iterator[None]:
+    frozen = [weight for weight in weights if not weight.requires_grad]
+    for weight in frozen:
+        weight.requires_grad_(True)
+    try:
+        yield
+    finally:
+        for weight in frozen:
+            weight.requires_grad_(False)

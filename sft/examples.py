@@ -12,5 +12,5 @@ def dialogue_examples(played: Replay, renderer: Renderer, probe_loss: bool) -> l
         probed = [observation for observation, _ in played.lessons]
         if played.remembered:
             probed.append(played.remembered)
-        examples += [renderer.probes(observation, [played.answer])[0] for observation in probed]
+        examples += [renderer.probes(form, [played.answer])[0] for each in probed for form in each.probed_forms]
     return examples

@@ -1,9 +1,13 @@
+import os
+
 import numpy as np
 import pytest
 from foveate.env import EnvConfig, Question, write_video
 from foveate.sft.dialogues import write_dialogues
 from foveate.sft.teacher import format_teacher, teach
 from foveate.tasks import write_questions
+
+os.environ["HF_HUB_OFFLINE"] = "1"  # No test may reach the hub, not even for a name that it made up.
 
 
 def pytest_addoption(parser):

@@ -66,12 +66,15 @@ def _texts(task: DemoTask, env: EnvConfig, dialogues: list[Dialogue]) -> set[str
     for dialogue, memory in product(one_for_each_question.values(), (env.memory, *task.other_memories)):
         replayed = replay(with_memory(dialogue, memory), replace(env, memory=memory))
         for observation, reply in replayed.lessons:
-            texts |= {reply, *_between_frames(observation), *_between_frames(observation.probed)}
+            texts |= {reply, *_between_frames(observation)}
         if replayed.remembered:
-            texts |= _between_frames(replayed.remembered.probed)
+            texts |= _between_frames(replayed.remembered)
     return texts
 
 
 def _between_frames(observation: Observation) -> set[str]:
-    marked = "".join(part if isinstance(part, str) else "\0" for part in observation.parts)
-    return {f"system\n{observation.instructions}", *f"user\n{marked}".split("\0")}
+    texts = {f"system\n{observation.instructions}"}
+    for form in observation.probed_forms:
+        marked = "".join(part if isinstance(part, str) else "\0" for part in form.parts)
+        texts.update(f"user\n{marked}".split("\0"))
+    return texts

@@ -45,7 +45,8 @@ def test_ids_pixels_probes_and_bans_with_qwens_vocabulary(hub_qwen, questions):
     pixels = torch.cat([policy.family.preprocess(frame.pixels()) for frame in observation.frames])
     assert torch.equal(pixels, expected["pixel_values"])
     assert policy.renderer.frame_tokens((1920, 1080)) <= 256
-    assert [tokenizer.decode(probe.reply) for probe in policy.renderer.probes(observation, "ABC")] == ["A", "B", "C"]
+    probes = [probe for form in observation.probed_forms for probe in policy.renderer.probes(form, "AB")]
+    assert [tokenizer.decode(probe.reply) for probe in probes] == ["A", "B", ">A", ">B"]
     banned = set(policy.lm.banned_ids)
     assert {151643, 151644, *range(151652, 151657), 151665, 151935} <= banned
     assert banned.isdisjoint({151645, 151657})

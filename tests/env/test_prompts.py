@@ -42,14 +42,15 @@ def test_baselines_get_the_plain_prompt_and_answer_with_a_letter(questions, agen
 
 def test_a_probe_asks_plainly_about_the_turns_own_frames(questions):
     _, observation = started(questions[0])
-    probe = observation.probed
+    probe, tagged = observation.probed_forms
+    assert tagged is observation
     assert probe.plain and probe.frames == observation.frames and shown(probe).endswith("Answer with the letter.")
 
 
 def test_the_prompts_of_the_first_release_are_unchanged(questions):
     env, _ = started(replace(questions[0], hint="A hint."), frames_per_turn=1, prompts="v0.1", plain_prompt=False)
     observation = env.step(select_reply([4], SUMMARY))[0]
-    assert observation.probed is observation
+    assert observation.probed_forms == (observation,)
     assert observation.instructions == (
         "You answer a question about a video.\nYou see a few frames in each turn. Answer as soon as you are sure. To "
         "look further, reply:\n<think>your reasoning</think><summarize>P: frames seen so far O: what they show H: your "

@@ -229,7 +229,7 @@ def test_subtitles_stand_beside_their_frames_and_count_in_the_budget(counting, t
 
 @pytest.mark.parametrize("hub_qwen", ["tied"], indirect=True)
 def test_qwen_reads_and_writes_its_own_tool_call_token(hub_qwen, counting):
-    config = EnvConfig(agent="lenswalk", tools=ALL, frames_per_turn=1, observer="eyes")
+    config = EnvConfig(agent="lenswalk", tools=ALL, frames_per_turn=1, observer=hub_qwen)
     policy = load_policy(ModelConfig(model=hub_qwen, use_cpu=True), config)
     observation = VideoEnv([counting], config, observer=Observer()).reset()[0]
     constraints = policy.sampler.constraints

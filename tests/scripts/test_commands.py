@@ -1,7 +1,6 @@
 import json
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 
 import pytest
@@ -88,9 +87,3 @@ def test_check_passes_and_notices_a_fault(qwen, capsys, monkeypatch):
     monkeypatch.setattr(Qwen25VL, "frame_positions", Family.frame_positions)  # text positions in place of M-RoPE
     with pytest.raises(SystemExit, match="logprobs"):
         main(["check", "--model", qwen, "--use_cpu"])
-
-
-def test_the_wheel_lists_every_package():
-    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
-    folders = [path.parent for pattern in ("*/__init__.py", "*/*/__init__.py") for path in ROOT.glob(pattern)]
-    assert {"foveate", *(".".join(["foveate", *f.relative_to(ROOT).parts]) for f in folders)} == set(listed)

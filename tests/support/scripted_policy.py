@@ -10,6 +10,7 @@ class Scripted(Policy):
         config = ModelConfig(model="scripted", base_url="http://127.0.0.1/v1")
         super().__init__(config, env_config or EnvConfig(agent="uniform"), width=1)
         self.reply, self.asked = reply, []
+        self.observer = self if self.env_config.observer else None
 
     def complete(self, requests):
         return [self.answer(request) for request in requests]

@@ -2,7 +2,7 @@
 
 import sys
 
-from foveate.scripts.cli import main
+from foveate.scripts.cli import main  # pyright: ignore[reportMissingImports]
 
 if __name__ == "__main__":
     main(["train_grpo", *sys.argv[1:]])

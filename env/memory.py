@@ -132,13 +132,12 @@ class History(NoMemory):
         return "\n".join(lines)
 
 
-MEMORIES: dict[str, Memory | Callable[[EnvConfig], Memory]] = {
-    "summary": Summary,
-    "notes": Notes,
-    "history": History,
-    "none": NoMemory(),
-}
+MEMORIES: dict[str, Memory | Callable[[EnvConfig], Memory]] = {}
 """An entry is a memory, or a function that makes one from the agent's settings."""
+MEMORIES["summary"] = Summary
+MEMORIES["notes"] = Notes
+MEMORIES["history"] = History
+MEMORIES["none"] = NoMemory()
 
 
 def make_memory(config: EnvConfig) -> Memory:

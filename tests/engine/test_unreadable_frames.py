@@ -26,7 +26,7 @@ def test_only_the_jobs_that_show_an_unreadable_frame_fail(qwen, questions, monke
     policy = cpu_policy(qwen)
     policy.sampler.prefill_tokens = 200
     observations = [first_observation(policy, question) for question in questions]
-    observations.append(replace(observations[1], parts=(observations[1].frames[0], "What is it?"), probe=None))
+    observations.append(replace(observations[1], parts=(observations[1].frames[0], "What is it?"), plain_form=None))
     settings = {"sampling": SamplingConfig(temperature=1), "step": 0, "question_id": "q", "turn": 0}
     requests = [
         Request(observation=observation, max_new_tokens=12, probes="ABC", episode=number, **settings)

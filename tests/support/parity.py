@@ -29,7 +29,7 @@ def assert_parity(model, folder, budget, tower=False):
         weight.requires_grad_()
     observations = sample_observations(folder, policy.env_config, policy.cost)
     mixed = replace(observations[0], parts=observations[0].parts + observations[2].parts)  # frames of both shapes
-    bare = replace(observations[0], parts=("No frames.",), instructions="", probe=None)
+    bare = replace(observations[0], parts=("No frames.",), instructions="", plain_form=None)
     parity = measure_parity(policy, [*observations, mixed, bare], list(weights), budget)
     print(parity)
     assert max(astuple(parity)) < 1e-4, parity

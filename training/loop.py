@@ -65,29 +65,25 @@ def take_steps(training: Training, steps_done: int = 0) -> Iterator[int]:
             yield step
 
 
-def run_loop(training: Training, run: Run, steps_done: int, eval_questions: Sequence[Question]) -> bool:
-    """Take the remaining steps, and evaluate and save between them. After SIGTERM, save and exit.
-
-    Return whether SIGTERM came during the last step, in which case the run is finished first.
-    """
+def run_loop(
+    training: Training, run: Run, steps_done: int, eval_questions: Sequence[Question], sigterm: threading.Event
+) -> None:
+    """Take the remaining steps, and evaluate and save between them. After SIGTERM, save and exit."""
     config = training.config
     schedule = training.schedule
-    sigterm = threading.Event()
-    with catching_sigterm(sigterm):
-        if eval_questions and needs_first_evaluation(training, run, steps_done):
-            evaluate(training, run, steps_done, eval_questions)
+    if eval_questions and needs_first_evaluation(training, run, steps_done):
+        evaluate(training, run, steps_done, eval_questions)
 
-        for step in take_steps(training, steps_done):
-            # A checkpoint does not hold a batch, so the ranks stop only between two batches.
-            if schedule.is_between_batches(step) and any(gather(sigterm.is_set())):
-                save_checkpoint(training, run, step)
-                print_on_rank0(f"Stopped by SIGTERM, and saved {run.checkpoint(step)}. The same command resumes.")
-                sys.exit(128 + signal.SIGTERM)
-            if eval_questions and schedule.is_due(step, config.eval_steps):
-                evaluate(training, run, step, eval_questions)
-            if schedule.is_due(step, config.save_steps):
-                save_checkpoint(training, run, step)
-    return any(gather(sigterm.is_set()))
+    for step in take_steps(training, steps_done):
+        # A checkpoint does not hold a batch, so the ranks stop only between two batches.
+        if schedule.is_between_batches(step) and any(gather(sigterm.is_set())):
+            save_checkpoint(training, run, step)
+            print_on_rank0(f"Stopped by SIGTERM, and saved {run.checkpoint(step)}. The same command resumes.")
+            sys.exit(128 + signal.SIGTERM)
+        if eval_questions and schedule.is_due(step, config.eval_steps):
+            evaluate(training, run, step, eval_questions)
+        if schedule.is_due(step, config.save_steps):
+            save_checkpoint(training, run, step)
 
 
 def train(
@@ -95,10 +91,10 @@ def train(
 ) -> None:
     """Train, and leave the model in the run's folder. Its last episodes on `report_questions` go into the report."""
     schedule = Schedule.of(stage)
-    terminated = False
+    sigterm = threading.Event()
     wait_for_all_ranks()  # Every rank must have looked at the folder before the first one writes to it.
     try:
-        with disk_advice(run.folder):
+        with catching_sigterm(sigterm), disk_advice(run.folder):
             checkpoint = on_first_rank(lambda: run.claim(stage.models.fingerprint, rank_count()))
             steps_done = checkpoint_step(checkpoint, run, schedule) if checkpoint else 0
             if steps_done < schedule.steps:  # Otherwise the run was interrupted after its last checkpoint.
@@ -107,14 +103,15 @@ def train(
                 with assemble(stage) as training:  # `training` holds the stage, its optimizer and its log.
                     history = resume(training, checkpoint) if checkpoint else []
                     training.log.start(steps_done, history, run.settings)
-                    terminated = run_loop(training, run, steps_done, eval_questions)
+                    run_loop(training, run, steps_done, eval_questions, sigterm)
                     training.log.speed(schedule.steps)
                     last_episodes = play(stage.models, report_questions, stage.config.constrain)
                     training.log.episodes(schedule.steps, last_episodes)
             on_first_rank(lambda: _publish(run, run.checkpoint(schedule.steps)))
     finally:
         run.lock.release()
-    if terminated:  # `foveate train` must not go on to its next phase.
+    # A run that SIGTERM meets in its last step is finished first, but `foveate train` must not start another phase.
+    if any(gather(sigterm.is_set())):
         sys.exit(128 + signal.SIGTERM)
 
 

@@ -31,6 +31,9 @@ class Question:
     evidence: tuple[Span, ...] = ()
     """The spans of the video that show the answer. The policy is never told them."""
     subtitles: Subtitles | None = None
+    clip: Span | None = None
+    """The part of the file that the question is about. The policy sees it as a whole video, whose clock starts at 0.
+    `evidence` is on that clock, and `subtitles` are on the file's."""
     usable_duration_s: float | None = None
     """Only this many seconds from the video's start may be sampled; None allows all of it."""
 

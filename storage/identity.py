@@ -57,7 +57,7 @@ def weight_hashes(settings: Record) -> Record:
     hashes = {}
     for key, role in zip(WEIGHT_HASHES, ("model", "observer", "judge")):
         is_local = settings.get(role) and not settings.get(_SERVERS[role])
-        hashes[key] = _weights_hash(settings[role]) if is_local else None
+        hashes[key] = weights_hash(settings[role]) if is_local else None
     return hashes
 
 
@@ -81,14 +81,14 @@ def _code_hash() -> str:
     return digest(path.read_bytes() for name in _CODE for path in sorted(root.glob(f"{name}/**/*.py")))
 
 
-def _weights_hash(model: str) -> str | None:
+def weights_hash(model: str) -> str | None:
     """A hub model's commit, or a hash of blocks from all over a folder's weights: reading them whole takes minutes."""
     if not os.path.isdir(model):
         return _hub_commit(model)
     base = None
     with suppress(OSError, ValueError, KeyError):  # Only a LoRA has a base, and loading reports a damaged file.
         base = json.loads(Path(model, "adapter_config.json").read_bytes())["base_model_name_or_path"]
-    base_hash = _weights_hash(base) if base and base != model else None
+    base_hash = weights_hash(base) if base and base != model else None
     files = sorted(path for pattern in ("*.safetensors", "*model*.bin") for path in Path(model).glob(pattern))
     return digest([base_hash, *(block for path in files for block in _blocks(path))])
 

@@ -25,7 +25,7 @@ _SETTLING_BYTES = 16_384
 def open_file(path: str, options: dict[str, str] | None = None) -> InputContainer:
     """Open a local file, and forbid FFmpeg to open any other file or URL that it refers to."""
     options = {"protocol_whitelist": "file", "format_whitelist": _ALLOWED_FORMATS, **(options or {})}
-    return av.open(f"file:{path}", "r", container_options=options, metadata_errors="replace")
+    return av.open(f"file:{path}", "r", container_options=options)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,6 +5,7 @@ from ..video.frame import Frame
 from ..video.reader import Video, VideoError
 from ..video.writer import write_video
 from .config import EnvConfig
+from .footage import video_of
 from .memory import MEMORIES
 from .observation import Observation, TokenCost
 from .protocol import Action, Answer, Call, Invalid
@@ -32,5 +33,6 @@ __all__ = [
     "Video",
     "VideoEnv",
     "VideoError",
+    "video_of",
     "write_video",
 ]

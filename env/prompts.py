@@ -84,7 +84,7 @@ class Prompter:
         return parts
 
     def subtitle(self, frame: Frame, question: Question) -> str:
-        text = question.subtitle_at(frame.time_s)
+        text = question.subtitle_at(frame.file_time_s)
         return self.template.text("subtitle", text=text) if text else ""
 
     def report(self, state: State) -> str:

@@ -7,9 +7,9 @@ from typing import Any
 import gymnasium
 
 from ..errors import InputError
-from ..video.reader import open_video
 from .budget import Budget
 from .config import EnvConfig
+from .footage import video_of
 from .memory import make_memory, read_subjects
 from .observation import EstimatedCost, Look, Observation, ObservationSpace, TokenCost
 from .observer import Observer, ObserverCalls, consult, finish
@@ -69,7 +69,7 @@ class VideoEnv(gymnasium.Env[Observation, str]):
 
     def reset_async(self, index: int) -> ObserverCalls[Observation]:
         self.question = self.questions[index]
-        video = open_video(self.question.video_path, self.config.decoder)
+        video = video_of(self.question, self.config.decoder)
         count = self.config.frames_per_turn
         duration_s = min(video.duration_s, self.question.usable_duration_s or video.duration_s)
         timeline = Timeline(video, duration_s, fps=max(self.config.fps, count / duration_s))

@@ -15,15 +15,19 @@ class Frame:
 
     video: Video = field(compare=False, repr=False)
     time_s: float
+    """The time on the video's own clock, which starts at 0 for a clip too."""
     region: tuple[int, int, int, int] | None = None
     """A crop's left, top, right and bottom, in the source's pixels."""
     path: str = field(init=False)
     version: FileVersion | None = field(init=False, repr=False)
     """It keeps a frame of a rewritten file from being taken for the old one."""
+    file_time_s: float = field(init=False, repr=False)
+    """It keeps apart the frames of two clips of one file."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "path", str(self.video.path))
         object.__setattr__(self, "version", self.video.version)
+        object.__setattr__(self, "file_time_s", self.video.file_time_s(self.time_s))
 
     @property
     def size(self) -> tuple[int, int]:

@@ -1,5 +1,6 @@
 """Read a video file's frames as a player shows them."""
 
+import copy
 import math
 import os
 import threading
@@ -60,11 +61,45 @@ class Video:
             probed = probe(self.path)
         self._track = probed.track
         self._origin = probed.origin
+        self.start_s = 0.0
+        """The time in the file at which this video starts. Only a clip starts later than 0."""
         self.duration_s = self._seconds(probed.end)
+        self._latest_s = self.duration_s
+        """The latest time in the file that is ever read."""
         self._size: tuple[int, int] | None = None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Video) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def _identity(self) -> tuple[object, ...]:
+        return self.path, self.version, self.decoder, self.start_s, self.duration_s
 
     def __repr__(self) -> str:
         return f"Video({str(self.path)!r})"
+
+    def clip(self, start_s: float, end_s: float) -> "Video":
+        """Return a part of this video as a whole one, whose clock starts at 0. Bounds outside it are clamped."""
+        first_s = max(start_s, 0.0)
+        duration_s = round(min(end_s, self.duration_s) - first_s, 6)
+        if not duration_s > 0:
+            cause = f"the clip from {start_s:g} s to {end_s:g} s holds none of its {self.duration_s:g} s"
+            raise unreadable(
+                self.path, cause, "Check that the bounds are in seconds, and that the video is not yet cut"
+            )
+        part = copy.copy(self)
+        part.start_s = self.start_s + first_s
+        part.duration_s = duration_s
+        # The frame that appears at the very end of a clip is the first one after it.
+        part._latest_s = part.start_s + max(duration_s - 2 * _SLACK_S, 0.0)
+        return part
+
+    def file_time_s(self, time_s: float) -> float:
+        """Convert a time in this video to the time in its file at which the frame is read."""
+        # Rounding makes clips agree on a moment that they share, which 0.1 + 0.2 and 0.3 would not.
+        return min(round(self.start_s + max(time_s, 0.0), 9), self._latest_s)
 
     @property
     def size(self) -> tuple[int, int]:
@@ -88,12 +123,11 @@ class Video:
         """Return the same frames as `frames_at`, each paired with the time at which it first appears."""
         if any(math.isnan(time_s) for time_s in seconds):
             raise ValueError(f"times must be numbers, got {list(seconds)}")
-        times_s = [self._clamp(float(time_s)) + _SLACK_S for time_s in seconds]
+        times_s = [self.file_time_s(float(time_s)) + _SLACK_S for time_s in seconds]
         if not times_s:
             return []
-        if self.decoder == "decord":
-            return self._read_decord(times_s)
-        return self._read_pyav(times_s)
+        read = self._read_decord if self.decoder == "decord" else self._read_pyav
+        return [(max(appears_s - self.start_s, 0.0), image) for appears_s, image in read(times_s)]
 
     def _read_pyav(self, times_s: list[float]) -> list[tuple[float, np.ndarray]]:
         track = self._track
@@ -132,9 +166,6 @@ class Video:
             frame = av.VideoFrame.from_numpy_buffer(image)
             frames.append((float(starts_s[index]), _render(frame, self.size)))
         return frames
-
-    def _clamp(self, time_s: float) -> float:
-        return min(max(time_s, 0.0), self.duration_s)
 
     def _seconds(self, ticks: int) -> float:
         """Convert a time in the stream to the seconds that a player would show."""

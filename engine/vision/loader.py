@@ -10,10 +10,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from ...env import Frame, VideoError
+from ...env import Frame, Video, VideoError
 from ...process import usable_cores
 from ...video.frame import read_frames
-from ...video.version import FileVersion
 from ..device import Stopwatch
 from ..packing import Pack, pack_together
 from ..sequences import Tokens, first_error
@@ -220,9 +219,9 @@ def _use_one_thread() -> None:
 
 def _read_groups(frames: Iterable[Frame]) -> Iterator[list[Frame]]:
     """Split frames among workers, keeping together those that one pass over their video reaches anyway."""
-    by_video: dict[tuple[str, FileVersion | None], list[Frame]] = defaultdict(list)
+    by_video: dict[Video, list[Frame]] = defaultdict(list)
     for frame in frames:
-        by_video[frame.path, frame.version].append(frame)
+        by_video[frame.video].append(frame)
     for of_one_video in by_video.values():
         group: list[Frame] = []
         for frame in sorted(of_one_video, key=lambda frame: frame.time_s):

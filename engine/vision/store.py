@@ -105,7 +105,7 @@ class EmbeddingStore:
         if content is None:
             return None
         decoder = decoder_fingerprint(frame.video.decoder)
-        return digest([self._tower_fingerprint, decoder, content, float(frame.time_s), frame.region, frame.size])
+        return digest([self._tower_fingerprint, decoder, content, float(frame.file_time_s), frame.region, frame.size])
 
     def _put_when_copied(
         self, frame: Frame, features: torch.Tensor, copied: torch.cuda.Event | torch.Event | None

@@ -7,12 +7,14 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from ...env import Frame, Video, VideoError
+from ...env import Frame, InputError, Video, VideoError, video_of
 from ...storage.records import Record
+from ...tasks.records import question_from_record
 from ...video.frame import read_frames
 from ...video.reader import VideoDecoder
 
@@ -34,9 +36,7 @@ def thumbnails(
     """
     wanted = _within_limit(records, limit)
     threads = min(os.cpu_count() or 1, _MAX_THREADS)
-    # Several videos are read on one thread each. A single video gets all the threads.
-    threads_per_video = 1 if len(wanted) > 1 else threads
-    read = partial(_read_episode, decoder=decoder, deadline=time.monotonic() + seconds, threads=threads_per_video)
+    read = partial(_read_episode, decoder=decoder, deadline=time.monotonic() + seconds)
     with ThreadPoolExecutor(threads) as pool:
         found = list(pool.map(read, wanted))
     left_out = [None] * (len(records) - len(wanted))
@@ -62,13 +62,13 @@ def _chosen_indices(turn: Record) -> list[int]:
     return positions.round().astype(int).tolist()
 
 
-def _read_episode(record: Record, decoder: VideoDecoder, deadline: float, threads: int) -> list[list[Thumbnail]] | None:
+def _read_episode(record: Record, decoder: VideoDecoder, deadline: float) -> list[list[Thumbnail]] | None:
     if not record["frames"] or time.monotonic() >= deadline:
         return None
     try:
-        video = Video(record["question"]["video_path"], decoder, threads=threads)
+        video = video_of(question_from_record(record["question"], Path()), decoder)
         return [_read_turn(video, turn) for turn in record["turns"]]
-    except VideoError:
+    except (VideoError, InputError):
         return None
 
 

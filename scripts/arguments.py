@@ -65,8 +65,8 @@ def parse(
     if config_file and Path(config_file).name == "repeat.yaml":
         values = sticky_settings(Path(config_file).parent) | values
     values = defaults(values) | values
-    if EnvConfig in classes and "model" in values and not values.get("base_url"):
-        values = saved_agent(values["model"], values.get("agent")) | values
+    if EnvConfig in classes and "model" in values:
+        values = saved_agent(values["model"], values.get("agent"), served=bool(values.get("base_url"))) | values
     return [cls(**{field.name: values[field.name] for field in fields(cls) if field.name in values}) for cls in classes]
 
 

@@ -1,9 +1,15 @@
 """The `foveate` command. A command's module is imported only when it runs, so that help is instant."""
 
+import errno
 import importlib
+import io
+import os
+import signal
 import sys
 from collections.abc import Sequence
 from typing import NamedTuple
+
+from ..errors import InputError, printable
 
 
 class Command(NamedTuple):
@@ -31,6 +37,25 @@ COMMANDS = {
 }
 
 
+_FREE_SPACE = "free some space, and run the same command again"
+_OTHER_PLACE = "check the path and its permissions, or choose another"
+_DISK_REMEDIES = {
+    errno.ENOSPC: _FREE_SPACE,
+    errno.EDQUOT: _FREE_SPACE,
+    errno.EFBIG: _FREE_SPACE,
+    errno.EROFS: _OTHER_PLACE,
+    errno.EACCES: _OTHER_PLACE,
+    errno.EPERM: _OTHER_PLACE,
+    errno.ENOTDIR: _OTHER_PLACE,
+    errno.EISDIR: _OTHER_PLACE,
+    errno.EEXIST: _OTHER_PLACE,
+    errno.ENAMETOOLONG: _OTHER_PLACE,
+    errno.EIO: "check the disk, and run the same command again",
+    errno.ESTALE: "check the network disk, and run the same command again",
+}
+"""The system's errors that are no fault of ours, and so get no traceback."""
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     if argv is None:
         argv = sys.argv[1:]
@@ -40,19 +65,36 @@ def main(argv: Sequence[str] | None = None) -> None:
     name, *arguments = argv
     if name not in COMMANDS:
         sys.exit(f"foveate: no command {name!r}\n{_usage()}")
+    try:
+        _run(name, arguments)
+        sys.stdout.flush()
+    except KeyboardInterrupt as interrupt:
+        outcome = str(interrupt) or "the same command resumes what it has saved"
+        print(printable(f"\nfoveate {name}: stopped by Ctrl-C; {outcome}"), file=sys.stderr)
+        sys.exit(128 + signal.SIGINT)
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again as it exits.
+        sys.exit(128 + signal.SIGPIPE)
+    except OSError as error:
+        if error.errno not in _DISK_REMEDIES:
+            raise
+        sys.exit(printable(f"foveate {name}: {error}; {_DISK_REMEDIES[error.errno]}"))
 
+
+def _run(name: str, arguments: Sequence[str]) -> None:
     from ..env import VideoError
-    from ..errors import InputError
     from ..process import configure_process
 
     configure_process()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A model may write what the terminal's encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     module_name, function_name = COMMANDS[name].function.split(":")
     try:
         module = importlib.import_module(f"{__package__}.{module_name}")
         run_command = getattr(module, function_name)
         run_command(arguments)
     except (InputError, VideoError) as error:
-        sys.exit(f"foveate {name}: {error}")
+        sys.exit(printable(f"foveate {name}: {error}"))
 
 
 def _usage() -> str:

@@ -17,13 +17,13 @@ def save_agent(config: EnvConfig, folder: str | Path) -> None:
     write_record(Path(folder, AGENT_FILE), {"format_version": SETTINGS_VERSION, "agent": asdict(config)})
 
 
-def saved_agent(model: str, agent: str | None = None, *, migrate: bool = True) -> dict[str, Any]:
+def saved_agent(model: str, agent: str | None = None, *, migrate: bool = True, served: bool = False) -> dict[str, Any]:
     """The settings that `model` was trained with, if any. For another `agent`, only those that all agents share.
 
     Without `migrate`, the settings that an older file lacks are left to today's defaults.
     """
     chosen = {"agent": agent} if agent else {}
-    path = _find(model)
+    path = model_file(model, AGENT_FILE, served)
     if path is None:
         return chosen
     record = read_record(path, SETTINGS_VERSION)
@@ -39,16 +39,27 @@ def saved_agent(model: str, agent: str | None = None, *, migrate: bool = True) -
     return shared_by_agents(settings) | chosen
 
 
-def _find(model: str) -> Path | None:
-    path = Path(model)
-    if path.is_dir():
-        return path / AGENT_FILE if (path / AGENT_FILE).exists() else None
-    lies_in_a_folder = path.parent.is_dir() and path.parent != Path()
-    if path.exists() or lies_in_a_folder or model.count("/") > 1:
-        raise InputError(f"model {model} is not a folder; give a checkpoint folder, or a hub name such as owner/name")
+def model_file(model: str, name: str, served: bool = False) -> Path | None:
+    """A file that lies beside a model's weights, in a folder or on the hub.
+
+    A `served` model's name is the server's own, so it is looked for on this machine only.
+    """
+    if Path(model).is_dir():
+        path = Path(model, name)
+        return path if path.exists() else None
+    if not served:
+        _require_hub_name(model)
     from huggingface_hub import errors, hf_hub_download
 
     try:
-        return Path(hf_hub_download(model, AGENT_FILE))
+        return Path(hf_hub_download(model, name, local_files_only=served))
     except (errors.EntryNotFoundError, errors.HfHubHTTPError, errors.HFValidationError):
         return None  # If the model itself is missing, loading it says so.
+
+
+def _require_hub_name(model: str) -> None:
+    path = Path(model)
+    lies_in_a_folder = path.parent.is_dir() and path.parent != Path()
+    is_written_as_a_path = model.startswith((".", "/", "~")) or model.count("/") > 1
+    if path.exists() or lies_in_a_folder or is_written_as_a_path:
+        raise InputError(f"model {model} is not a folder; give a checkpoint folder, or a hub name such as owner/name")

@@ -1,6 +1,7 @@
 """The one rule for output folders. A command resumes its own run, and never overwrites anything else.
 
-A run's identity is a flat record of its settings and of digests of its inputs. It is kept in `run.json`.
+A run's identity is a flat record of its settings and of digests of its inputs. It is kept in `run.json`. The paths
+in it are for the reader: where there is a digest of what a path holds, only the digest counts.
 """
 
 import json
@@ -8,9 +9,11 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ..env import Question
 from ..errors import InputError
 from .migrations import SETTINGS_VERSION, migrate_run, version_1_agent
-from .records import Record, read_record, read_records, write_record
+from .records import Record, read_record, read_records, write_record, write_records
+from .videos import VIDEOS_FILE, require_same_videos, video_records
 
 RUN_FILE = "run.json"
 ANY_NAME = ("*",)
@@ -40,6 +43,36 @@ MAY_CHANGE = frozenset(("output_dir", *_SPEED, *_REQUESTS, *_CHECKS, *_RECORDS))
 PLACEMENT = frozenset(("use_cpu", "observer_base_url", "judge_base_url"))
 """Settings that say where the models run. They may differ when training resumes, but are part of a score."""
 
+WEIGHT_HASHES = ("weights_hash", "observer_hash", "judge_hash")
+
+_QUESTIONS = ("questions_hash", "data_contents")
+_DIGESTS_OF_PATH = {
+    "model": ("weights_hash", "starting_weights"),
+    "observer": ("observer_hash",),
+    "judge": ("judge_hash",),
+    "plugins": ("plugins_hash",),
+    "data": _QUESTIONS,
+    "videos": _QUESTIONS,
+    "answers_file": _QUESTIONS,
+    "subtitle_dir": _QUESTIONS,
+    "eval_data": ("eval_questions_hash",),
+}
+_CONTENTS = {
+    "weights_hash": ("the weights or files of the model", "model"),
+    "starting_weights": ("the weights of the model", "model"),
+    "observer_hash": ("the weights or files of the observer", "observer"),
+    "judge_hash": ("the weights or files of the judge", "judge"),
+    "plugins_hash": ("the plugins", "plugins"),
+    "questions_hash": ("the questions", "data"),
+    "answers_hash": ("the labels of the questions", "data"),
+    "order_hash": ("the places of the questions in their file", "data"),
+    "policy_hash": ("the code or state of the policy", "policy"),
+    "replies_hash": ("the dialogues", "data"),
+    "data_contents": ("the questions, labels or dialogues", "data"),
+    "located_questions_hash": ("the questions, their labels or their videos' paths", "data"),
+    "eval_questions_hash": ("the held-out questions, their labels or their videos", "eval_data"),
+}
+"""What each digest stands for, and the setting that says where that lies."""
 _LOG_SUFFIXES = (".log", ".out", ".err")
 _WORK = ("checkpoint-*", "config.json", "adapter_config.json", "attempts.jsonl")
 _STICKY = (*version_1_agent(), "constrain", "scale_rewards")
@@ -47,13 +80,18 @@ _STICKY = (*version_1_agent(), "constrain", "scale_rewards")
 
 
 def holds_run(
-    folder: str | Path, identity: Mapping[str, Any], outputs: Sequence[str] = ANY_NAME, ignore: Collection[str] = ()
+    folder: str | Path,
+    identity: Mapping[str, Any],
+    outputs: Sequence[str] = ANY_NAME,
+    ignore: Collection[str] = (),
+    questions: Sequence[Question] = (),
 ) -> bool:
     """True if the folder holds this run, and false if it is free for it. Otherwise raise an `InputError`.
 
     Args:
         outputs: Patterns of the names that the command writes.
         ignore: Further keys that may differ.
+        questions: Their videos must be those that the run has used.
     """
     saved = saved_identity(folder)
     if saved is None:
@@ -62,13 +100,23 @@ def holds_run(
     current = json.loads(json.dumps(identity))
     # A digest that an earlier release did not record cannot be compared.
     unrecorded = {key for key in current if key.endswith("_hash") and key not in saved}
-    keys = (saved.keys() | current.keys()) - MAY_CHANGE - set(ignore) - unrecorded
-    changes = "".join(line for key in sorted(keys) for line in _changes(key, saved.get(key), current.get(key)))
+    # A hub model has no digest until it is downloaded, and one on a server has none at all. Their names are compared.
+    unknown = {key for key in WEIGHT_HASHES if not (saved.get(key) and current.get(key))}
+    keys = (saved.keys() | current.keys()) - MAY_CHANGE - set(ignore) - unrecorded - unknown
+    keys -= _paths_with_digests(saved, current, ignore)
+    changes = []
+    for key in sorted(keys):
+        if key not in _CONTENTS:
+            changes += _changes(key, saved.get(key), current.get(key))
+        elif saved.get(key) != current.get(key):
+            changes.append(_changed_contents(key, current))
     if changes:
         raise InputError(
-            f"{folder} holds a run with other settings:\n{changes}"
-            "Use its settings to resume it, or choose another output_dir."
+            f"{folder} holds a run with other settings or inputs:\n{''.join(changes)}"
+            "Restore them to resume it, or choose another output_dir."
         )
+    if questions:
+        require_same_videos(folder, questions)
     return True
 
 
@@ -97,11 +145,13 @@ def has_begun(folder: str | Path) -> bool:
     return any(has_begun(path.parent) for path in folder.glob(f"*/{RUN_FILE}"))
 
 
-def save_identity(folder: str | Path, identity: Mapping[str, Any]) -> None:
+def save_identity(folder: str | Path, identity: Mapping[str, Any], questions: Sequence[Question] = ()) -> None:
     record = {"format_version": SETTINGS_VERSION, "config": identity}
     if sticky_settings(folder):
         record["begun_in_version"] = 1
     write_record(Path(folder, RUN_FILE), record)
+    if questions:
+        write_records(Path(folder, VIDEOS_FILE), video_records(questions))
 
 
 def saved_identity(folder: str | Path) -> Record | None:
@@ -122,6 +172,24 @@ def sticky_settings(folder: str | Path) -> Record:
         return {}
     saved = saved_identity(folder) or {}
     return {key: saved[key] for key in _STICKY if key in saved}
+
+
+def _paths_with_digests(saved: Record, current: Record, ignore: Collection[str]) -> set[str]:
+    """A digest in `ignore` is one that a later check compares, once a model has loaded."""
+    compared = {key for key in _CONTENTS if saved.get(key) and (current.get(key) or key in ignore)}
+    paths = {path for path, digests in _DIGESTS_OF_PATH.items() if compared.intersection(digests)}
+    if "data_contents" in compared and "eval_questions_hash" not in saved:
+        paths.add("eval_data")  # In a run of 0.1.0 it is only logged.
+    return paths
+
+
+def _changed_contents(key: str, current: Record) -> str:
+    contents, setting = _CONTENTS[key]
+    where = current.get(setting)
+    if not where:
+        return f"  {contents} have changed\n"
+    names = where if isinstance(where, str) else ", ".join(where)
+    return f"  {contents} have changed ({setting}: {names})\n"
 
 
 def _changes(key: str, old: Any, new: Any) -> Iterator[str]:

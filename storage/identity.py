@@ -1,9 +1,10 @@
-"""The identity of a run: its settings, and digests of what can change while the settings stay the same."""
+"""The identity of a run: its settings, and digests of what can change while the settings stay the same.
 
-import json
+No digest depends on a path, so a project that is moved or copied keeps its identity.
+"""
+
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import asdict
 from functools import cache
 from importlib import metadata
@@ -11,9 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from ..env import Question
+from .contents import video_hashes, weights_hash
+from .folder import WEIGHT_HASHES, saved_identity
+from .migrations import version_1_digests
 from .records import Record, digest
 
-WEIGHT_HASHES = ("weights_hash", "observer_hash", "judge_hash")
 _PACKAGES = ("foveate", "torch", "transformers", "peft", "llguidance", "av", "pillow")
 _PATHS = ("model", "teacher", "observer", "judge", "data", "videos", "eval_data", "answers_file", "subtitle_dir")
 _SERVERS = {
@@ -24,8 +27,7 @@ _SERVERS = {
 }
 _CODE = ("video", "env", "engine", "policy")
 """Prompts, frames and sampling are made in these folders."""
-_BLOCKS = 256
-_BLOCK_BYTES = 4096
+_LABELS = ("answer", "other_answers", "evidence")
 
 
 def settings_of(*configs: Any) -> Record:
@@ -38,18 +40,28 @@ def settings_of(*configs: Any) -> Record:
             plugins += [os.path.abspath(path) for path in getattr(config, "plugins", ())]
     settings["plugins"] = list(dict.fromkeys(plugins))
     for key in _PATHS:
-        path = settings.get(key)
         on_a_server = key in _SERVERS and settings.get(_SERVERS[key])
-        if path and not on_a_server and os.path.exists(path):
-            settings[key] = os.path.abspath(path)
+        if settings.get(key) and not on_a_server:
+            paths = settings[key]
+            settings[key] = _absolute(paths) if isinstance(paths, str) else [_absolute(path) for path in paths]
     return settings
 
 
-def input_hashes(settings: Record, questions: Sequence[Question]) -> Record:
-    """With the settings, these identify any run. The order of the questions does not count."""
-    described = sorted(json.dumps(vars(question), default=repr).encode() for question in questions)
+def input_hashes(settings: Record, questions: Sequence[Question], replies: Sequence[str] = ()) -> Record:
+    """With the settings and the videos, these identify any run. `replies` are those that SFT learns."""
     plugins = [Path(path).read_bytes() for path in settings["plugins"]]
-    return {"questions_hash": digest(described), "plugins_hash": digest(plugins) if plugins else None}
+    hashes = _question_hashes(questions) | {"plugins_hash": digest(plugins) if plugins else None}
+    if replies:
+        hashes["replies_hash"] = digest([list(replies)])
+    saved = saved_identity(Path(settings["output_dir"]).expanduser()) if settings.get("output_dir") else None
+    return hashes | version_1_digests(saved or {}, questions, replies)
+
+
+def eval_questions_hash(questions: Sequence[Question]) -> Record:
+    """Held-out questions choose the best checkpoint, so they are a part of a training run."""
+    hashes = video_hashes(question.video_path for question in questions)
+    videos = sorted((question.id, hashes[question.video_path] or "") for question in questions)
+    return {"eval_questions_hash": digest([_question_hashes(questions), videos]) if questions else None}
 
 
 def weight_hashes(settings: Record) -> Record:
@@ -81,32 +93,19 @@ def _code_hash() -> str:
     return digest(path.read_bytes() for name in _CODE for path in sorted(root.glob(f"{name}/**/*.py")))
 
 
-def weights_hash(model: str) -> str | None:
-    """A hub model's commit, or a hash of blocks from all over a folder's weights: reading them whole takes minutes."""
-    if not os.path.isdir(model):
-        return _hub_commit(model)
-    base = None
-    with suppress(OSError, ValueError, KeyError):  # Only a LoRA has a base, and loading reports a damaged file.
-        base = json.loads(Path(model, "adapter_config.json").read_bytes())["base_model_name_or_path"]
-    base_hash = weights_hash(base) if base and base != model else None
-    files = sorted(path for pattern in ("*.safetensors", "*model*.bin") for path in Path(model).glob(pattern))
-    return digest([base_hash, *(block for path in files for block in _blocks(path))])
+def _question_hashes(questions: Sequence[Question]) -> Record:
+    """Covers every field that is set, but no path. The order of the questions does not count."""
+    asked = []
+    answers = []
+    for question in sorted(questions, key=lambda question: question.id):
+        facts = {name: value for name, value in vars(question).items() if value and name != "video_path"}
+        if question.subtitles:
+            facts["subtitles"] = question.subtitles.offset_s
+        answers.append([facts.pop(name, None) for name in _LABELS])
+        asked.append(facts)
+    return {"questions_hash": digest([asked]), "answers_hash": digest([answers])}
 
 
-def _hub_commit(model: str) -> str | None:
-    from huggingface_hub import errors, try_to_load_from_cache
-
-    with suppress(errors.HFValidationError):
-        for name in ("adapter_config.json", "config.json"):
-            cached = try_to_load_from_cache(model, name)
-            if isinstance(cached, str):
-                return Path(cached).parent.name
-    return None
-
-
-def _blocks(path: Path) -> Iterator[bytes]:
-    size = path.stat().st_size
-    with path.open("rb") as file:
-        for offset in range(0, size, max(size // _BLOCKS, _BLOCK_BYTES)):
-            file.seek(offset)
-            yield file.read(_BLOCK_BYTES)
+def _absolute(path: str) -> str:
+    """What is no local path, such as a hub name, stays as it is."""
+    return os.path.abspath(path) if os.path.exists(path) else path

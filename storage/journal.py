@@ -6,14 +6,16 @@ from typing import Any
 
 from filelock import FileLock
 
+from ..env import Question
 from ..errors import InputError
 from ..process import rank_and_ranks
 from .folder import holds_run, save_identity
-from .records import Record, json_lines, read_records, write_atomically
+from .records import Record, append_records, read_records, write_records
+from .videos import VIDEOS_FILE, video_records
 
 
 class Journal:
-    """The file `path`, which gets one record for each of `keys`.
+    """The file `path`, which gets one record for each of `questions`.
 
     Every rank opens it, works on `pending()`, appends as it goes, and calls `finish()`. Ranks share only the folder:
     there is no process group, so none waits for another, and a run may resume with another number of ranks.
@@ -23,7 +25,7 @@ class Journal:
         self,
         path: str | Path,
         identity: Mapping[str, Any],
-        keys: Sequence[str],
+        questions: Sequence[Any],
         key_of: Callable[[Record], str],
         ignore: Collection[str] = (),
         outputs: Sequence[str] = (),
@@ -31,17 +33,19 @@ class Journal:
         """`identity`, `ignore` and `outputs`, the run's other files, are as `holds_run` takes them."""
         self.path = Path(path)
         self.identity = identity
-        self.keys = keys
+        self.keys = [getattr(question, "id", question) for question in questions]
+        self.questions = {question.id: question for question in questions if isinstance(question, Question)}
         self.key_of = key_of
         self.ignore = ignore
-        self.outputs = (self.path.name, *outputs)
+        self.outputs = (self.path.name, VIDEOS_FILE, *outputs)
         self._claimed = False
         folder = self.path.parent
+        self._videos_path = folder / VIDEOS_FILE
         try:
             folder.mkdir(parents=True, exist_ok=True)
             self.lock = FileLock(folder / ".lock")
             with self.lock:
-                self._holds_run()
+                self._holds_run(list(self.questions.values()))
         except OSError as error:
             raise InputError(f"cannot write to {folder}: {error}; choose another output_dir") from error
 
@@ -54,7 +58,9 @@ class Journal:
             records = self._read().items()
             kept = {key: record for key, record in records if not (key in retried and record.get("error"))}
             if self.path.exists():
-                write_atomically(self.path, json_lines(kept.values()))
+                write_records(self.path, kept.values())
+            if self._videos_path.exists():  # A line that was cut short would swallow the next one.
+                write_records(self._videos_path, read_records(self._videos_path))
         return [index for index in share if self.keys[index] not in kept]
 
     def append(self, record: Record) -> None:
@@ -63,8 +69,10 @@ class Journal:
             if not self._claimed and not self._holds_run():
                 save_identity(self.path.parent, self.identity)
             self._claimed = True
-            with self.path.open("a", encoding="utf-8") as file:
-                file.write(json_lines([record]))
+            # A video that caused an error is not recorded, so that it can be repaired before the retry.
+            if not record.get("error") and self.questions:
+                append_records(self._videos_path, video_records([self.questions[self.key_of(record)]]))
+            append_records(self.path, [record])
 
     def finish(self) -> list[Record] | None:
         """All records, with the file put in the order of `keys`; None while another rank is still at work.
@@ -76,11 +84,11 @@ class Journal:
             if not records.keys() >= set(self.keys):
                 return None
             ordered = [records.pop(key) for key in self.keys]
-            write_atomically(self.path, json_lines([*ordered, *records.values()]))
+            write_records(self.path, [*ordered, *records.values()])
         return ordered
 
     def _read(self) -> dict[str, Record]:
         return {self.key_of(record): record for record in read_records(self.path)}
 
-    def _holds_run(self) -> bool:
-        return holds_run(self.path.parent, self.identity, self.outputs, self.ignore)
+    def _holds_run(self, questions: Sequence[Question] = ()) -> bool:
+        return holds_run(self.path.parent, self.identity, self.outputs, self.ignore, questions)

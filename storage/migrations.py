@@ -1,14 +1,32 @@
 """Settings that version 1 of `foveate.json` and `run.json` lacks, with the values that describe what 0.1.0 did."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
+from ..env import Question
 from ..env.template import read_template
+from .records import digest
 
 SETTINGS_VERSION = 2
 """The version of `foveate.json` and `run.json`."""
 VERSION_1_TRAINING = {"constrain": False, "load_best_model_at_end": False}
 VERSION_1_GRPO = {"scale_rewards": "group"}
+_VERSION_1_QUESTION = (
+    "id",
+    "video_path",
+    "question",
+    "options",
+    "answer",
+    "other_answers",
+    "hint",
+    "benchmark",
+    "categories",
+    "evidence",
+    "subtitles",
+    "usable_duration_s",
+)
 
 
 def version_1_agent() -> dict[str, Any]:
@@ -29,4 +47,23 @@ def migrate_run(settings: Mapping[str, Any], version: int) -> dict[str, Any]:
             migrated |= VERSION_1_GRPO
         if "min_look_share" in settings:
             migrated["guided"] = False
+            migrated["located_questions_hash"] = settings.get("questions_hash")
+        # Today's digests of these names cover more, and cannot be compared with the old ones.
+        for key in ("questions_hash", "weights_hash", "observer_hash", "judge_hash"):
+            migrated.pop(key, None)
     return migrated
+
+
+def version_1_digests(
+    saved: Mapping[str, Any], questions: Sequence[Question], replies: Sequence[str]
+) -> dict[str, str]:
+    """The digests by which a run of 0.1.0 knows its data, if `saved` holds any."""
+    digests = {}
+    if "data_contents" in saved:
+        contents = [(q.id, Path(q.video_path).name, q.question, q.options, q.answer) for q in questions]
+        digests["data_contents"] = digest([*contents, *replies])
+    if "located_questions_hash" in saved:
+        described = [{name: getattr(question, name) for name in _VERSION_1_QUESTION} for question in questions]
+        lines = sorted(json.dumps(question, default=repr).encode() for question in described)
+        digests["located_questions_hash"] = digest(lines)
+    return digests

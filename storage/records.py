@@ -2,13 +2,13 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
+from ..files import whole_file, write_atomically
 
 FORMAT_VERSION = 1
 
@@ -46,11 +46,14 @@ def json_lines(records: Iterable[Record]) -> str:
     return "".join(json.dumps(record) + "\n" for record in records)
 
 
-def write_atomically(path: Path, text: str) -> None:
-    """An interruption leaves the old file or the new one."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    draft.write_text(text, encoding="utf-8")
-    draft.replace(path)
+def write_records(path: Path, records: Iterable[Record]) -> None:
+    with whole_file(path) as file:
+        file.writelines(json_lines([record]) for record in records)
+
+
+def append_records(path: Path, records: Iterable[Record]) -> None:
+    with path.open("a", encoding="utf-8") as file:
+        file.write(json_lines(records))
 
 
 def digest(parts: Iterable[Any]) -> str:

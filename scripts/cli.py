@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..errors import InputError, printable
+from ..keys import without_keys
 
 
 class Command(NamedTuple):
@@ -78,7 +79,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     except OSError as error:
         if error.errno not in _DISK_REMEDIES:
             raise
-        sys.exit(printable(f"foveate {name}: {error}; {_DISK_REMEDIES[error.errno]}"))
+        sys.exit(_error_line(name, f"{error}; {_DISK_REMEDIES[error.errno]}"))
 
 
 def _run(name: str, arguments: Sequence[str]) -> None:
@@ -94,7 +95,12 @@ def _run(name: str, arguments: Sequence[str]) -> None:
         run_command = getattr(module, function_name)
         run_command(arguments)
     except (InputError, VideoError) as error:
-        sys.exit(printable(f"foveate {name}: {error}"))
+        sys.exit(_error_line(name, str(error)))
+
+
+def _error_line(name: str, message: str) -> str:
+    """A short key, such as `local`, is more likely a word of the message."""
+    return printable(without_keys(f"foveate {name}: {message}", shortest=8))
 
 
 def _usage() -> str:

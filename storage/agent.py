@@ -1,5 +1,6 @@
 """The agent settings that a model carries, in `foveate.json` beside its weights. Dialogues carry them too."""
 
+import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -44,9 +45,9 @@ def model_file(model: str, name: str, served: bool = False) -> Path | None:
 
     A `served` model's name is the server's own, so it is looked for on this machine only.
     """
-    if Path(model).is_dir():
-        path = Path(model, name)
-        return path if path.exists() else None
+    folder = Path(os.path.expanduser(model))
+    if folder.is_dir():
+        return folder / name if (folder / name).exists() else None
     if not served:
         _require_hub_name(model)
     from huggingface_hub import errors, hf_hub_download

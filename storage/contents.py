@@ -25,7 +25,8 @@ _READERS = 8
 """Threads that read videos. They hide the latency of a network disk."""
 _VIDEOS_A_TASK = 256
 
-_WEIGHT_FILES = ("*.safetensors", "*model*.bin")
+_WEIGHT_FILES = ("*.safetensors", "*.bin", "*.pt", "*.pth")
+_TRAINER_FILES = ("training_args", "optimizer", "scheduler", "rng_state", "scaler")
 _MODEL_FILES = (
     "config.json",
     "*processor_config.json",
@@ -37,6 +38,8 @@ _MODEL_FILES = (
     "special_tokens_map.json",
 )
 _ADAPTER_CONFIG = "adapter_config.json"
+BASE_FILE = "foveate_base.json"
+"""Beside a LoRA that we saved: the digest of its base, which loading holds the base to."""
 
 _known_videos: dict[FileVersion, str] = {}
 
@@ -71,10 +74,11 @@ def video_hashes(paths: Iterable[str]) -> dict[str, str | None]:
 
 def weights_hash(model: str) -> str | None:
     """The digest of a model's folder, with a LoRA's base, or a hub model's commit. None until that is downloaded."""
-    if not os.path.isdir(model):
+    folder = Path(os.path.expanduser(model))
+    if not folder.is_dir():
         return _hub_commit(model)
-    folder = Path(model)
-    weights = [_weight_file_hash(path) for path in _matching(folder, _WEIGHT_FILES)]
+    weight_files = [path for path in _matching(folder, _WEIGHT_FILES) if not path.name.startswith(_TRAINER_FILES)]
+    weights = [_weight_file_hash(path) for path in weight_files]
     settings = [path.read_bytes() for path in _matching(folder, _MODEL_FILES)]
     return digest([*_adapter_facts(folder), *weights, *settings])
 
@@ -111,7 +115,8 @@ def _sample(descriptor: int, start: int, end: int, blocks: int) -> Iterator[byte
 
 
 def _matching(folder: Path, patterns: Sequence[str]) -> list[Path]:
-    return sorted({path for pattern in patterns for path in folder.glob(pattern) if path.is_file()})
+    found = {path for pattern in patterns for path in folder.glob(pattern)}
+    return sorted(path for path in found if path.is_file() and not path.name.startswith("."))
 
 
 def _weight_file_hash(path: Path) -> str:
@@ -143,6 +148,8 @@ def _adapter_facts(folder: Path) -> list[object]:
     with suppress(OSError, ValueError, KeyError):  # Only a LoRA has these, and loading reports a damaged file.
         settings = dict(json.loads((folder / _ADAPTER_CONFIG).read_bytes()))
         base = settings.pop("base_model_name_or_path")
+        if (folder / BASE_FILE).exists():
+            return [settings, (folder / BASE_FILE).read_bytes()]
         is_own_base = not base or Path(base).resolve() == folder.resolve()
         return [settings, None if is_own_base else weights_hash(base)]
     return []

@@ -11,6 +11,7 @@ from typing import Any
 
 from ..env import Question
 from ..errors import InputError
+from ..keys import safe_url
 from .migrations import SETTINGS_VERSION, migrate_run, version_1_agent
 from .records import Record, read_record, read_records, write_record, write_records
 from .videos import VIDEOS_FILE, require_same_videos, video_records
@@ -159,7 +160,13 @@ def saved_identity(folder: str | Path) -> Record | None:
     if not path.exists():
         return None
     record = read_record(path, SETTINGS_VERSION)
-    return migrate_run(record.get("config", {}), record["format_version"])
+    return without_url_keys(migrate_run(record.get("config", {}), record["format_version"]))
+
+
+def without_url_keys(settings: Record) -> Record:
+    """Some gateways take the key as a part of the URL."""
+    urls = {key: safe_url(url) for key, url in settings.items() if key.endswith("base_url") and url}
+    return settings | urls
 
 
 def sticky_settings(folder: str | Path) -> Record:

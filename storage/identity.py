@@ -13,7 +13,7 @@ from typing import Any
 
 from ..env import Question
 from .contents import video_hashes, weights_hash
-from .folder import WEIGHT_HASHES, saved_identity
+from .folder import WEIGHT_HASHES, saved_identity, without_url_keys
 from .migrations import version_1_digests
 from .records import Record, digest
 
@@ -44,7 +44,7 @@ def settings_of(*configs: Any) -> Record:
         if settings.get(key) and not on_a_server:
             paths = settings[key]
             settings[key] = _absolute(paths) if isinstance(paths, str) else [_absolute(path) for path in paths]
-    return settings
+    return without_url_keys(settings)
 
 
 def input_hashes(settings: Record, questions: Sequence[Question], replies: Sequence[str] = ()) -> Record:
@@ -108,4 +108,5 @@ def _question_hashes(questions: Sequence[Question]) -> Record:
 
 def _absolute(path: str) -> str:
     """What is no local path, such as a hub name, stays as it is."""
-    return os.path.abspath(path) if os.path.exists(path) else path
+    expanded = os.path.expanduser(path)
+    return os.path.abspath(expanded) if os.path.exists(expanded) else path

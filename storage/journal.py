@@ -13,6 +13,9 @@ from .folder import holds_run, save_identity
 from .records import Record, append_records, read_records, write_records
 from .videos import VIDEOS_FILE, video_records
 
+_AWAITS_RETRY = "awaits_retry"
+"""Marks an error's record until a new one replaces it, so that no other rank takes the run for finished."""
+
 
 class Journal:
     """The file `path`, which gets one record for each of `questions`.
@@ -50,18 +53,27 @@ class Journal:
             raise InputError(f"cannot write to {folder}: {error}; choose another output_dir") from error
 
     def pending(self, retry_errors: bool = True) -> list[int]:
-        """The indices of this rank's keys that have no record. Records with an `error` are dropped for a retry."""
+        """The indices of this rank's questions that have no record, and then those whose record is an error.
+
+        The errors come last, so that questions which always fail cannot keep a resumed run from the others.
+        """
         rank, ranks = rank_and_ranks()
         share = range(rank, len(self.keys), ranks)
-        retried = {self.keys[index] for index in share} if retry_errors else set()
         with self.lock:
-            records = self._read().items()
-            kept = {key: record for key, record in records if not (key in retried and record.get("error"))}
+            records = self._read()
+            untried = [index for index in share if self.keys[index] not in records]
+            failed = [index for index in share if records.get(self.keys[index], {}).get("error")]
+            for index in failed:
+                record = records[self.keys[index]]
+                record.pop(_AWAITS_RETRY, None)
+                if retry_errors:
+                    record[_AWAITS_RETRY] = True
+            # Writing the files again also drops a line that was cut short, which would swallow the next one.
             if self.path.exists():
-                write_records(self.path, kept.values())
-            if self._videos_path.exists():  # A line that was cut short would swallow the next one.
+                write_records(self.path, records.values())
+            if self._videos_path.exists():
                 write_records(self._videos_path, read_records(self._videos_path))
-        return [index for index in share if self.keys[index] not in kept]
+        return untried + failed if retry_errors else untried
 
     def append(self, record: Record) -> None:
         with self.lock:
@@ -81,7 +93,7 @@ class Journal:
         """
         with self.lock:
             records = self._read()
-            if not records.keys() >= set(self.keys):
+            if any(key not in records or _AWAITS_RETRY in records[key] for key in self.keys):
                 return None
             ordered = [records.pop(key) for key in self.keys]
             write_records(self.path, [*ordered, *records.values()])

@@ -22,7 +22,7 @@ def test_a_run_continues_past_a_cut_line_and_retries_errors(tmp_path):
     assert first.finish() is None
 
     second = journal(tmp_path, speed=2)
-    assert second.pending() == [0, 2, 4]
+    assert second.pending() == [2, 4, 0]
     for key in "eca":
         second.append({"id": key})
     assert [record["id"] for record in second.finish()] == KEYS

@@ -1,6 +1,7 @@
 """The reply protocol: `<think>…</think>`, perhaps a summary and a subject table, then one action in its own tag.
 
 An answer may be followed by `<interval>start, end</interval>`: the seconds of the video that show it.
+In free text, `&lt;` stands for `<`, so that no text can be taken for a tag.
 """
 
 import json
@@ -12,9 +13,12 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from .answers.choice import read_choice
+from .answers.markup import split_thought, tagged_answers, without_layout_tags
 from .question import Span
 
 TOOL_CALL = "tool_call"
+TAG_START = re.compile(rf"<(?=/?(?:think|summarize|subjects|select|{TOOL_CALL}|answer|interval)>)")
+"""The `<` that begins one of the protocol's tags."""
 
 
 @dataclass(frozen=True)
@@ -65,9 +69,9 @@ _REPLY = re.compile(
 )
 _SECONDS = r"\s*+([0-9]{1,9}(?:\.[0-9]{1,9})?)\s*+(?:s\s*+)?"
 _INTERVAL = re.compile(rf"\s*+\[?{_SECONDS}(?:,|-|\u2013|to){_SECONDS}\]?\s*+")
-_THOUGHT = re.compile(r"<think>.*?(?:</think>|$)", re.DOTALL)
-_ANSWER = re.compile(r"<answer>(.*?)(?:</answer>|$)", re.DOTALL)
-_TAG = re.compile(r"</?[a-z_]{2,}>")
+_ELEMENT = re.compile(r"<([a-z_]{2,40})>[^<]++</\1>")
+"""The form in which a plugin's tool is called."""
+_LESS_THAN = "&lt;"
 
 
 def parse_reply(reply: str, options: tuple[str, ...]) -> Action:
@@ -76,7 +80,7 @@ def parse_reply(reply: str, options: tuple[str, ...]) -> Action:
         return Invalid("malformed", "Use exactly one of the reply forms, with nothing before or after it.")
     body = match["body"].strip()
     if match["tag"] == "answer":
-        return _answer(read_choice(body, options) if options else body, match["interval"])
+        return _answer(_read(body, options), match["interval"])
     name = ""
     if match["tag"] == TOOL_CALL:
         try:
@@ -88,9 +92,9 @@ def parse_reply(reply: str, options: tuple[str, ...]) -> Action:
     return Call(
         tag=match["tag"],
         argument=body,
-        summary=None if match["summary"] is None else match["summary"].strip(),
+        summary=None if match["summary"] is None else _unescaped(match["summary"]),
         subjects=match["subjects"] or "",
-        thought=match["thought"].strip(),
+        thought=_unescaped(match["thought"]),
         name=name,
     )
 
@@ -113,28 +117,53 @@ def _answer(text: str | None, interval: str | None) -> Answer | Invalid:
 
 def read_free_form(reply: str, options: Sequence[str]) -> str | None:
     """The answer that a person would read in a reply. Thoughts, summaries and calls are not answers."""
-    # Some chat templates open the thought themselves, so that a reply holds only its end.
-    said = _THOUGHT.sub("", reply).rpartition("</think>")[2]
-    tagged = _ANSWER.findall(said)
+    _, said = split_thought(reply)
+    tagged = tagged_answers(said)
     if tagged:
-        said = " or ".join(dict.fromkeys(answer.strip() for answer in tagged))
-    elif _TAG.search(said):
-        return None
-    if options:
-        return read_choice(said, options)
-    return said.strip() or None
+        return _read(" or ".join(tagged), options)
+    return None if has_tags(said) else _read(said, options)
+
+
+def has_tags(text: str) -> bool:
+    """Whether the text holds a part of the protocol, or what may be a call, and so is more than an answer."""
+    return bool(TAG_START.search(text) or _ELEMENT.search(without_layout_tags(text)))
+
+
+def _read(answer: str, options: Sequence[str]) -> str | None:
+    answer = _unescaped(answer)
+    return read_choice(answer, options) if options else answer or None
+
+
+def _unescaped(text: str) -> str:
+    return text.replace(_LESS_THAN, "<").strip()
+
+
+def as_text(text: str) -> str:
+    """The text of a thought or a summary, in which the protocol's tags are no longer tags."""
+    return TAG_START.sub(_LESS_THAN, text)
+
+
+def _answer_text(answer: str) -> str:
+    """The reply grammar allows no `<` at all in an answer, so a model must learn to write it this way."""
+    return answer.replace("<", _LESS_THAN)
 
 
 def with_answer(reply: str, answer: str) -> str:
     """A valid answering reply, with nothing but `answer` in its tag."""
+    answer = _answer_text(answer)
     match = _REPLY.fullmatch(reply)
     if match is None or match["body"].strip() == answer:
         return reply
     return reply[: match.start("body")] + answer + reply[match.end("body") :]
 
 
+def answer_form(answer: str, thought: str) -> str:
+    """An answering reply as the instructions show it, in the template's own words."""
+    return f"<think>{thought}</think><answer>{answer}</answer>"
+
+
 def answer_reply(answer: str, thought: str = "", interval: Span | None = None) -> str:
-    reply = f"<think>{thought}</think><answer>{answer}</answer>"
+    reply = answer_form(_answer_text(answer), as_text(thought))
     if interval is None:
         return reply
     start_s, end_s = (round(max(time_s, 0), 2) for time_s in sorted(interval))
@@ -150,9 +179,12 @@ def call_reply(name: str, arguments: object, thought: str = "", summary: str | N
 
 
 def tool_call(name: str, arguments_json: str) -> str:
-    return f'<{TOOL_CALL}>{{"name": {json.dumps(name)}, "arguments": {arguments_json}}}</{TOOL_CALL}>'
+    call = f'{{"name": {json.dumps(name)}, "arguments": {arguments_json}}}'
+    escaped = call.replace("<", "\\u003c")  # JSON has `<` only within strings, where this is the same character.
+    return f"<{TOOL_CALL}>{escaped}</{TOOL_CALL}>"
 
 
 def preamble(thought: str, summary: str | None) -> str:
     """What a reply holds before its call."""
-    return f"<think>{thought}</think>" + ("" if summary is None else f"<summarize>{summary}</summarize>")
+    notes = "" if summary is None else f"<summarize>{as_text(summary)}</summarize>"
+    return f"<think>{as_text(thought)}</think>{notes}"

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from string import ascii_uppercase
 
 from ..question import comparable, letters_of
+from .markup import boxed_answers, undecorated
 
 _WINDOW = 48
 """The number of characters of context that are read beside a mention. A fixed window keeps the time linear."""
@@ -62,6 +63,9 @@ _AS_A_LABEL = re.compile(r"\b(?:option|choice) $", re.IGNORECASE)
 # Some benchmarks call a person by a letter, as in the option "C opens the door".
 _PERSON = re.compile(r"\b([B-HJ-Z]) [a-z]")
 
+# An option that is made of the labels of events, such as "(c)(a)(b)" or "B -> A -> C".
+_MADE_OF_LETTERS = re.compile(r"\W*+[A-Za-z](?:\W++(?:(?:and|then)\W++)?[A-Za-z](?!\w))++\W*+")
+
 _REFUSAL = re.compile(
     r"\b(?:cannot|can't|unable|no idea|not sure|not know|don't know|unclear|none of)\b", re.IGNORECASE
 )
@@ -76,27 +80,32 @@ class _Mention:
     end: int
     by_letter: bool
     """Whether a letter was written, and not only an option's text."""
+    by_text: bool = False
+    """Whether an option's text was written."""
 
 
 def read_choice(text: str, options: Sequence[str]) -> str | None:
     """Return the letter of the one option that `text` names, or None if it names none or several.
 
-    A stated answer ("the answer is B") outranks other letters, and letters outrank quoted option texts. Options that
-    are denied ("not A", "C is wrong") do not count.
+    A box outranks a stated answer ("the answer is B"), which outranks other letters, and letters outrank quoted option
+    texts. Options that are denied ("not A", "C is wrong") do not count.
     """
-    plain = _plain(text)
+    named = set().union(*(_letters_in(box, options) for box in boxed_answers(text))) or _letters_in(text, options)
+    if len(named) == 1 and named.issubset(ascii_uppercase[: len(options)]):
+        return named.pop()
+    return None
+
+
+def _letters_in(text: str, options: Sequence[str]) -> set[str]:
+    plain = _plain(undecorated(text))
     valid_letters = set(ascii_uppercase[: len(options)])
     bare = _BARE_LETTER.fullmatch(plain)
     if bare and bare[1].upper() in valid_letters:
-        return bare[1].upper()
+        return {bare[1].upper()}
 
     # The whole reply may be one option's text.
-    named = set(letters_of(text.strip(), options)) if plain else set()
-    if not named:
-        named = _named_letters(plain, [_plain(option) for option in options])
-    if len(named) == 1 and named.issubset(valid_letters):
-        return named.pop()
-    return None
+    named = set(letters_of(text.strip(), options)) if _plain(text) else set()
+    return named or _named_letters(plain, [_plain(undecorated(option)) for option in options])
 
 
 def _plain(text: str) -> str:
@@ -111,6 +120,8 @@ def _named_letters(text: str, options: Sequence[str]) -> set[str]:
     stated: set[str] = set()
     named_by_letter: set[str] = set()
     named_by_text: set[str] = set()
+    # Where options are made of letters, a letter by itself is more often a part of one than its name.
+    made_of_letters = any(map(_MADE_OF_LETTERS.fullmatch, options))
     for mention in _join_neighbours(text, _mentions(text, options)):
         before = _text_before(text, mention.start)
         if _DENIAL.search(before) or _REJECTED.match(text, mention.end):
@@ -121,14 +132,14 @@ def _named_letters(text: str, options: Sequence[str]) -> set[str]:
             stated = set(mention.letters)
         elif is_stated:
             stated |= mention.letters
-        elif not mention.by_letter:
+        elif not mention.by_letter or (made_of_letters and mention.by_text):
             named_by_text |= mention.letters
         elif min(mention.letters) in valid_letters:
             named_by_letter |= mention.letters
 
     if stated:
         return stated
-    if named_by_letter:
+    if named_by_letter and not (made_of_letters and named_by_text):
         return named_by_letter
     # "I cannot tell if it is red" quotes an option without choosing it.
     if _REFUSAL.search(text):
@@ -145,11 +156,12 @@ def _mentions(text: str, options: Sequence[str]) -> Iterator[_Mention]:
     any_phrase = "|".join(map(re.escape, longest_first)) or "(?!)"  # The pattern (?!) matches nothing.
     pattern = rf"(?<!\w)(?<!\d\.)(?P<quote>(?i:{any_phrase}))(?!\w|\.\d) | {_LETTER}"
     people = set(_PERSON.findall("\n".join(options)))
+    event_labels = set(re.findall(r"\b[a-z]\b", " ".join(filter(_MADE_OF_LETTERS.fullmatch, options))))
     for match in re.finditer(pattern, text, re.VERBOSE):
         start, end = match.span()
         if match["quote"]:
-            yield _Mention(set(letters_of(match[0], options)), start, end, by_letter=False)
-        elif not _is_word(text, start, people):
+            yield _Mention(set(letters_of(match[0], options)), start, end, by_letter=False, by_text=True)
+        elif match[0] not in event_labels and not _is_word(text, start, people):
             yield _Mention({match[0].upper()}, start, end, by_letter=True)
 
 
@@ -183,6 +195,7 @@ def _join_neighbours(text: str, mentions: Iterator[_Mention]) -> list[_Mention]:
             previous.letters |= mention.letters
         previous.end = mention.end
         previous.by_letter = previous.by_letter or mention.by_letter
+        previous.by_text = previous.by_text or mention.by_text
     return joined
 
 

@@ -2,7 +2,10 @@
 
 import re
 import unicodedata
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
+
+from .markup import boxed_answers, split_thought, tagged_answers, undecorated
 
 _WITHIN_WORDS = re.compile(r"(?<=[^\W0-9_])[.'\u2019](?=[^\W0-9_])")
 """A full stop or an apostrophe between two letters, as in "U.S" and "don't"."""
@@ -22,6 +25,53 @@ _NUMBER_WORDS = (
     "eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen twenty"
 )
 _NUMBER_OF_WORD = {word: Decimal(number) for number, word in enumerate(_NUMBER_WORDS.split())}
+
+_LEAD_IN = re.compile(
+    r"(?:^|(?<=[.!?] ))[ #]{0,8}"
+    r"(?:(?:so|thus|hence|therefore|i think),? |(?:based on|according to|from) [\w ]{1,40}, )?"
+    r"(?:(?:the|my) )?(?:(?:final|correct|best|short) )?answer(?: is\b:?| would be\b| ?[:\uff1a])"
+    r"|\u7b54\u6848[\u662f\u4e3a:\uff1a]+",
+    re.IGNORECASE | re.MULTILINE,
+)
+"""Words such as "So the answer is" at the start of a sentence, or their Chinese form."""
+_EXPLANATION = re.compile(r"(?:[.!]\s|\n)\s*+(?!(?:or|but|no|wait|actually|maybe)\b)", re.IGNORECASE)
+"""The start of a further sentence that does not take the answer back."""
+_CLOSING_PARAGRAPH = re.compile(r"[.!] *+\n\n([^\n]++)\Z")
+
+
+def matches(answer: str, references: Sequence[str]) -> bool:
+    """Whether the answer is one of the references, as a person reads both."""
+    if answer in references:
+        return True
+    wanted = {normalized(text) for reference in references for text in _spellings(reference)}
+    readings = [*_spellings(answer), *_stated_in(_unwrapped(answer))]
+    return any(normalized(text) in wanted for text in readings if text)
+
+
+def _spellings(text: str) -> set[str]:
+    """Return the text as it is, without its markup, and without a lead-in at its start."""
+    unwrapped = _unwrapped(text)
+    lead_in = _LEAD_IN.match(unwrapped)
+    stated = undecorated(unwrapped[lead_in.end() :]) if lead_in else ""
+    return {text, unwrapped, stated} - {""}
+
+
+def _unwrapped(text: str) -> str:
+    _, said = split_thought(text)
+    said = " or ".join(tagged_answers(said)) or said
+    return " or ".join(boxed_answers(said)) or undecorated(said)
+
+
+def _stated_in(text: str) -> Iterator[str]:
+    """Yield what a reply that explains itself may state as its answer."""
+    *reasons, stated = _LEAD_IN.split(text)
+    if reasons:
+        yield undecorated(stated)
+        yield undecorated(_EXPLANATION.split(stated.strip(), maxsplit=1)[0])
+        return
+    closing = _CLOSING_PARAGRAPH.search(text)
+    if closing:
+        yield undecorated(closing[1])
 
 
 def normalized(text: str) -> tuple[str | Decimal, ...]:

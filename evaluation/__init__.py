@@ -1,21 +1,29 @@
 """Run a policy over questions; results, trajectories and the report."""
 
+from .caveats import caveats, overlap_caveat
 from .comparison import compare
 from .records import summarize, trajectory_record
 from .report import write_report
+from .results import scored_episodes
 from .run import ask, evaluate, is_finished, require_resumable
+from .scorable import require_scorable, unmatchable
 from .text import comparison_table, synopsis, transcript
 
 __all__ = [
     "ask",
+    "caveats",
     "compare",
     "comparison_table",
     "evaluate",
     "is_finished",
+    "overlap_caveat",
     "require_resumable",
+    "require_scorable",
+    "scored_episodes",
     "summarize",
     "synopsis",
     "trajectory_record",
     "transcript",
+    "unmatchable",
     "write_report",
 ]

@@ -7,6 +7,7 @@ from ..policy import Trajectory, Turn
 from ..rewards import margins
 from ..storage.records import FORMAT_VERSION
 from ..tasks import question_record
+from .significance import wilson_interval
 
 
 def trajectory_record(trajectory: Trajectory) -> dict[str, Any]:
@@ -30,7 +31,7 @@ def trajectory_record(trajectory: Trajectory) -> dict[str, Any]:
 
 
 def _turn_record(turn: Turn, margin: float | None) -> dict[str, Any]:
-    return {
+    record = {
         "frame_times_s": turn.frame_times_s,
         "frame_regions": list(turn.frame_regions) if any(turn.frame_regions) else None,
         "observer_replies": list(turn.observer_replies),
@@ -42,10 +43,18 @@ def _turn_record(turn: Turn, margin: float | None) -> dict[str, Any]:
         "prompt_tokens": turn.completion.prompt_tokens,
         "reply_tokens": turn.completion.reply_tokens,
     }
+    if turn.completion.held_to_grammar is not None:
+        record["held_to_grammar"] = turn.completion.held_to_grammar
+        record["tiled"] = turn.completion.tiled
+    return record
 
 
 def summarize(records: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    """Return the means over episodes. A question that failed with an error counts towards accuracy too."""
+    """Return the means over episodes. Every command's accuracy comes from here.
+
+    It is the share of right answers among the `scored` questions, which are all those that have a label. An error
+    counts as a wrong answer. Without any label, the accuracy is None.
+    """
     turns = [turn for record in records for turn in record["turns"]]
     invalid_turns = [turn for turn in turns if not turn["valid"]]
     labelled = [record for record in records if record["question"]["answer"] is not None]
@@ -54,6 +63,8 @@ def summarize(records: Sequence[dict[str, Any]]) -> dict[str, Any]:
     saw_evidence = [record for record in with_evidence if record["looked_inside"]]
     return {
         "accuracy": len(right) / len(labelled) if labelled else None,
+        "accuracy_interval": wilson_interval(len(right), len(labelled)) if labelled else None,
+        "scored": len(labelled),
         "questions": len(records),
         "errors": sum(record["error"] is not None for record in records),
         "frames": sum(record["frames"] for record in records) / len(records),

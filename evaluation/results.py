@@ -1,16 +1,29 @@
 """Turn evaluated episodes into scores."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from statistics import fmean
 
 from ..env import Question
-from ..policy import Trajectory
+from ..policy import Policy, SamplingConfig, Trajectory, roll_out
+from ..progress import progress
 from ..rewards import RewardConfig, eager_reward, margins
 from ..storage.records import Record
 from ..tasks import official_scores
 from .records import summarize, trajectory_record
 from .significance import wilson_interval
+
+_ERRORS_NAMED = 3
+
+
+def scored_episodes(
+    policy: Policy, questions: Sequence[Question], sampling: SamplingConfig, *, probe: bool = False
+) -> Iterator[Record]:
+    """Play each question once, as every command that scores does, and yield its record as it ends."""
+    trajectories = roll_out(policy, questions, sampling, probe=probe, lenient=True)
+    for trajectory in progress(trajectories, "Answering", "question", total=len(questions)):
+        yield scored_record(trajectory, policy.env_config.max_turns)
 
 
 def scored_record(trajectory: Trajectory, max_turns: int) -> Record:
@@ -42,23 +55,30 @@ def answers_of(records: Sequence[Record]) -> dict[str, str | None]:
 
 
 def scores(questions: Sequence[Question], records: Sequence[Record], *, cite: bool) -> Record:
-    """Return the figures of `results.json`. A question that failed with an error is in every denominator."""
+    """Return the figures of `results.json`. Each accuracy is over the labelled questions, errors included."""
     spans = {record["question"]["id"]: record["interval"] for record in records} if cite else None
     accepted = [record["question"]["id"] for record in records if record["judged"]]
     official = official_scores(questions, answers_of(records), spans, accepted)
-    right = official["correct"]
-    scored = official["scored"]
     for groups in official["breakdown"].values():
         for tally in groups.values():
             is_labelled = tally["accuracy"] is not None
             tally["interval"] = wilson_interval(tally["correct"], tally["questions"]) if is_labelled else None
     counts = Counter(map(status, records))
+    failed = [record for record in records if record["error"] is not None]
     return summarize(records) | {
-        "accuracy": right / scored if scored else None,
-        "accuracy_interval": wilson_interval(right, scored) if scored else None,
         "seconds": sum(record["seconds"] for record in records) / len(records),
         **{name: counts[name] for name in ("right", "wrong", "unanswered", "unlabelled")},
         "free_form": sum(record["free_form"] for record in records),
         "accepted_by_judge": len(accepted),
+        "first_errors": {record["question"]["id"]: record["error"] for record in failed[:_ERRORS_NAMED]},
+        "server": _server_shares(records),
         "official": official,
     }
+
+
+def _server_shares(records: Sequence[Record]) -> Record | None:
+    """Return how often a server was held to the grammar, and sent frames as tiles. None if no server replied."""
+    turns = [turn for record in records for turn in record["turns"] if "held_to_grammar" in turn]
+    if not turns:
+        return None
+    return {name: fmean(turn[name] for turn in turns) for name in ("held_to_grammar", "tiled")}

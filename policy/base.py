@@ -23,6 +23,8 @@ class Policy(ABC):
         self.observer: Policy | None = None
         """The model that sees the frames, if the agent has one. `load_assistants` sets it, and the judge."""
         self.judge: Policy | None = None
+        self.from_settings = False
+        """Whether `config` and the files that it names describe this policy fully. `load_policy` sets it."""
 
     @abstractmethod
     def complete(self, requests: Sequence[Request]) -> Sequence[Result | Future[Result]]:
@@ -31,6 +33,14 @@ class Policy(ABC):
     @property
     def cost(self) -> TokenCost:
         return EstimatedCost(self.env_config.max_pixels)
+
+    def identity(self) -> object:
+        """What decides the replies: an evaluation resumes only while this is the same.
+
+        By default it is the class's code and the object's attributes. Return a name or a version of your own if those
+        hold something that cannot be compared, such as a connection, or that does not matter, such as a log.
+        """
+        return type(self), self.__getstate__()
 
     def hardware(self) -> dict[str, Any] | None:
         """The device and the precision, where the model runs in this process."""

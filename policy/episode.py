@@ -7,6 +7,7 @@ from functools import partial
 from ..env import Action, Answer, Invalid, Observation, Question, VideoEnv, VideoError
 from ..env.observer import ObserverCalls, T
 from ..env.protocol import read_free_form
+from ..errors import InputError
 from .base import Policy
 from .config import SamplingConfig
 from .judge import judge_prompt, read_verdict
@@ -74,9 +75,15 @@ def play(
         if remembered:
             [probed] = yield from models.ask([replace(remembered, max_new_tokens=0)])
             trajectory.summary_logprobs = probed.option_logprobs
-    except (VideoError, ServerError) as error:
+    # An InputError that reaches this point is about this question. A model's own are raised by its `complete`.
+    except (VideoError, ServerError, InputError) as error:
         unanswered = replace(trajectory, answer=None, interval=None, judged=None, free_form=False)
-        return replace(unanswered, error=str(error), server_failed=isinstance(error, ServerError))
+        return replace(
+            unanswered,
+            error=str(error),
+            server_failed=isinstance(error, ServerError),
+            video_failed=isinstance(error, VideoError),
+        )
     return trajectory
 
 

@@ -44,6 +44,12 @@ def run_in_rounds(complete: Complete, episodes: Iterable[Episode], batch_size: i
             for episode in _wait_for_answered(in_flight):
                 results = [_result(pending) for pending in in_flight.pop(episode)]
                 yield from advance(episode, results)
+    except (KeyboardInterrupt, Exception):
+        # Replies that have arrived are paid for, so the episodes that they finish are not lost with the run.
+        for episode, results in in_flight.items():
+            if all(map(_has_arrived, results)):
+                yield from advance(episode, [_result(pending) for pending in results])
+        raise
     finally:
         for results in in_flight.values():
             for future in _unfinished(results):
@@ -83,6 +89,12 @@ def _wait_for_answered(in_flight: dict[Episode, list[Pending]]) -> list[Episode]
 
 def _unfinished(results: Sequence[Pending]) -> list[Future[Result]]:
     return [result for result in results if isinstance(result, Future) and not result.done()]
+
+
+def _has_arrived(pending: Pending) -> bool:
+    if not isinstance(pending, Future):
+        return True
+    return pending.done() and not pending.cancelled() and pending.exception() is None
 
 
 def _result(pending: Pending) -> Result:

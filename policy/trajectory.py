@@ -48,6 +48,10 @@ class Completion:
     example: "Example | None" = None
     """The very tokens that were read and written, for training."""
     logprobs: Sequence[float] = ()
+    held_to_grammar: bool | None = None
+    """Whether a server was held to the reply grammar. None for a model that is not on a server."""
+    tiled: bool = False
+    """Whether frames had to share images, because the server takes too few."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,7 +94,9 @@ class Trajectory:
     error: str | None = None
     """Why the episode could not be finished. That is our failure or the data's, and not a wrong answer."""
     server_failed: bool = False
-    """Whether that error is a server's, and not the video's."""
+    """Whether that error is a server's."""
+    video_failed: bool = False
+    """Whether it is the video's. An error that is neither lies in the question, such as a prompt that is too long."""
 
     @property
     def correct(self) -> bool:

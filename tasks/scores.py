@@ -2,8 +2,9 @@
 
 import csv
 import json
+import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 from string import ascii_uppercase
@@ -16,12 +17,13 @@ Answers = Mapping[str, str | None]
 """By question id: a letter, or an open-ended question's text. A missing id or None is a wrong answer."""
 Spans = Mapping[str, Span | None]
 
+_FORMULA_START = re.compile(r"(?:^|[;\t\r\n])(?=[\s\"]*[-=+@\uff0d\uff1d\uff0b\uff20])")
+"""Where a formula could start. In many languages, a spreadsheet begins a new cell at a semicolon."""
 _NOTES = {
     "nextqa_oe": "Not the official score, WUPS, which gives partial credit, except on types DB and DC.",
     "mmvu": "The official score has GPT-4o judge every answer, with a prompt of its own.",
     "videommmu": "The official scorer rounds the numbers in open answers, and this one does not.",
     "mlvu": "M-Avg covers the multiple-choice tasks. The open-ended ones are right or wrong here, and not rated.",
-    "egoschema": "Scored on the questions whose answers are public.",
 }
 
 
@@ -30,19 +32,20 @@ def official_scores(
 ) -> dict[str, Any]:
     """Score as the benchmark does, except that an unanswered question is always wrong and never left out.
 
-    `score` is the headline `metric` as a fraction, or None if the answers are hidden. `breakdown` holds `correct`,
-    `questions` and `accuracy` by dimension and category. Given the predicted `spans` in seconds by question id,
-    `grounding` holds NExT-GQA's measures over the questions that have evidence. `accepted` has the ids of the answers
-    that a judge found right.
+    Only labelled questions count. `score` is the headline `metric` as a fraction, or None if all answers are hidden.
+    `breakdown` holds `correct`, `questions` and `accuracy` by dimension and category. Given the predicted `spans` in
+    seconds by question id, `grounding` holds NExT-GQA's measures over the questions that have evidence. `accepted` has
+    the ids of the answers that a judge found right.
     """
     right_ids = {question.id for question in questions if question.is_correct(answers.get(question.id))}
     right_ids.update(accepted)
-    benchmark = _benchmark(questions)
-    by_category = _by_category(questions)
+    labelled = [question for question in questions if question.answer is not None]
+    benchmark = _benchmark(labelled or questions)
+    by_category = _by_category(labelled)
     breakdown = {}
     for dimension, groups in by_category.items():
         breakdown[dimension] = {value: _tally(groups[value], right_ids) for value in sorted(groups)}
-    total = _tally(_scored_questions(questions), right_ids)
+    total = _tally(labelled, right_ids)
     scores = {
         "benchmark": benchmark,
         "metric": "accuracy",
@@ -50,28 +53,36 @@ def official_scores(
         "correct": total["correct"],
         "scored": total["questions"],
         "questions": len(questions),
-        "unlabelled": sum(question.answer is None for question in questions),
+        "unlabelled": len(questions) - len(labelled),
         "breakdown": breakdown,
     }
     if benchmark == "mlvu":
         scores["metric"] = "M-Avg"
-        scores["score"] = _mlvu_mean(by_category.get("task", {}), right_ids)
+        tasks = by_category.get("task", {}).values()
+        scores["score"] = _mean_accuracy([task for task in tasks if task[0].options], right_ids)
+    elif benchmark == "star" and "type" in by_category:
+        scores["metric"] = "mean"
+        scores["score"] = _mean_accuracy(by_category["type"].values(), right_ids)
     if benchmark in _NOTES:
         scores["note"] = _NOTES[benchmark]
-    with_evidence = [question for question in questions if question.evidence]
+    with_evidence = [question for question in labelled if question.evidence]
     if spans is not None and with_evidence:
         scores["grounding"] = _grounding(with_evidence, right_ids, spans)
     return scores
 
 
 def write_submission(questions: Sequence[Question], answers: Answers, output_dir: str | Path) -> Path | None:
-    """Write `submission.json` in the benchmark's own form if it hides answers, and return its path."""
-    if len(_scored_questions(questions)) == len(questions):
+    """Write the answers to the unlabelled questions in their benchmark's own form, and return the file's path."""
+    hidden = [question for question in questions if question.answer is None]
+    if not hidden:
         return None
+    benchmark = _benchmark(hidden)
+    submitted = hidden
+    if benchmark == "egoschema":  # Its server wants the public questions too.
+        submitted = [question for question in questions if question.benchmark == benchmark]
     path = Path(output_dir) / "submission.json"
     path.parent.mkdir(parents=True, exist_ok=True)
-    given = {question.id: answers.get(question.id) or "" for question in questions}
-    benchmark = _benchmark(questions)
+    given = {question.id: answers.get(question.id) or "" for question in submitted}
     content: Any = given
     if benchmark == "egoschema":
         # EgoSchema takes each option's index, and -1 stands for no answer.
@@ -79,7 +90,7 @@ def write_submission(questions: Sequence[Question], answers: Answers, output_dir
         with path.with_suffix(".csv").open("w", encoding="utf-8", newline="") as file:
             writer = csv.writer(file)
             writer.writerow(("q_uid", "answer"))
-            writer.writerows(content.items())
+            writer.writerows((_as_text_cell(uid), index) for uid, index in content.items())
     elif benchmark == "mlvu":
         content = [
             {
@@ -87,10 +98,15 @@ def write_submission(questions: Sequence[Question], answers: Answers, output_dir
                 "question_type": dict(question.categories).get("task"),
                 "option": given[question.id],
             }
-            for question in questions
+            for question in submitted
         ]
     path.write_text(json.dumps(content, indent=1) + "\n", encoding="utf-8")
     return path
+
+
+def _as_text_cell(text: str) -> str:
+    """Put an apostrophe before whatever a spreadsheet could take for a formula."""
+    return _FORMULA_START.sub(r"\g<0>'", text)
 
 
 def _benchmark(questions: Sequence[Question]) -> str | None:
@@ -108,31 +124,16 @@ def _by_category(questions: Sequence[Question]) -> dict[str, dict[str, list[Ques
     return groups
 
 
-def _scored_questions(questions: Sequence[Question]) -> Sequence[Question]:
-    """Return the questions in the score's denominator.
-
-    Only EgoSchema hides part of a file's answers. Elsewhere a stray unlabelled row stays in the denominator.
-    """
-    labelled = [question for question in questions if question.answer is not None]
-    if not labelled or _benchmark(questions) == "egoschema":
-        return labelled
-    return questions
-
-
 def _tally(questions: Sequence[Question], right_ids: Collection[str]) -> dict[str, Any]:
     correct = sum(question.id in right_ids for question in questions)
-    has_labels = any(question.answer is not None for question in questions)
-    accuracy = correct / len(questions) if has_labels else None
+    accuracy = correct / len(questions) if questions else None
     return {"correct": correct, "questions": len(questions), "accuracy": accuracy}
 
 
-def _mlvu_mean(by_task: Mapping[str, Sequence[Question]], right_ids: Collection[str]) -> float | None:
-    """Return MLVU's M-Avg, which is the mean accuracy of its multiple-choice tasks."""
-    multiple_choice_tasks = [questions for questions in by_task.values() if questions[0].options]
-    accuracies = [_tally(questions, right_ids)["accuracy"] for questions in multiple_choice_tasks]
-    if not accuracies or None in accuracies:
-        return None
-    return fmean(accuracies)
+def _mean_accuracy(groups: Iterable[Sequence[Question]], right_ids: Collection[str]) -> float | None:
+    """Return the mean of the groups' accuracies, in which a small group counts as much as a large one."""
+    accuracies = [_tally(group, right_ids)["accuracy"] for group in groups]
+    return fmean(accuracies) if accuracies else None
 
 
 def _grounding(questions: Sequence[Question], right_ids: Collection[str], spans: Spans) -> dict[str, float]:

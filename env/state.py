@@ -30,7 +30,8 @@ class Timeline:
         return index if frame.region is None and index / self.fps == frame.time_s else None
 
     def uniform(self, count: int) -> list[Frame]:
-        """The middle frames of `count` equal stretches."""
+        """The middle frames of `count` equal stretches, or all the frames if there are fewer."""
+        count = min(count, len(self))
         return [self.frame((2 * i + 1) * len(self) // (2 * count)) for i in range(count)]
 
 

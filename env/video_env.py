@@ -72,7 +72,10 @@ class VideoEnv(gymnasium.Env[Observation, str]):
         video = video_of(self.question, self.config.decoder)
         count = self.config.frames_per_turn
         duration_s = min(video.duration_s, self.question.usable_duration_s or video.duration_s)
-        timeline = Timeline(video, duration_s, fps=max(self.config.fps, count / duration_s))
+        fps = max(self.config.fps, count / duration_s)
+        if video.frame_rate is not None:
+            fps = min(fps, video.frame_rate)  # No picture gets two indices, so a still is shown once.
+        timeline = Timeline(video, duration_s, fps)
         first_look = Look(tuple(timeline.uniform(count)))
         state = State(timeline=timeline).showing([first_look])
         spent = self.budget.spent(self.question, state)

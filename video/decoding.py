@@ -10,23 +10,24 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
-from typing import NamedTuple
+from fractions import Fraction
+from typing import NamedTuple, TypeVar
 
 import av
-import numpy as np
 from av.codec.context import ThreadType
 from av.error import FFmpegError
 from av.video.codeccontext import VideoCodecContext
 from av.video.frame import PictureType
 
-from .demuxing import Demuxer, Track
+from .demuxing import Demuxer, Track, as_pixel_aspect
 from .errors import DamagedStream
 from .seeking import PacketRun, SeekPlanner
 
-Picture = tuple[int, np.ndarray]
-"""A frame's presentation time, and its pixels."""
-Render = Callable[[av.VideoFrame], np.ndarray]
-"""A function that turns a decoded frame into pixels."""
+T = TypeVar("T")
+Render = Callable[[av.VideoFrame, Fraction], T]
+"""A function that takes what is wanted, such as the pixels, from a decoded frame and the aspect ratio of its pixels."""
+Picture = tuple[int, T]
+"""A frame's presentation time, and what was taken from it."""
 
 _PIXELS_PER_THREAD = 4_000_000
 """Less decoding than this does not pay for starting a thread."""
@@ -38,9 +39,10 @@ _END_OF_STREAM = None
 class _TimedFrame(NamedTuple):
     time: int
     frame: av.VideoFrame
+    pixel_aspect: Fraction
 
 
-def read_pictures(track: Track, targets: Iterable[int], render: Render, threads: int) -> dict[int, Picture]:
+def read_pictures(track: Track, targets: Iterable[int], render: Render[T], threads: int) -> dict[int, Picture[T]]:
     """Return the frame on screen at each target."""
     sorted_targets = sorted(set(targets))
     if not track.timed:
@@ -62,22 +64,22 @@ def read_pictures(track: Track, targets: Iterable[int], render: Render, threads:
 
 
 def _decode_in_parallel(
-    track: Track, runs: Iterator[PacketRun], render: Render, workers: int, threads_per_worker: int
-) -> dict[int, Picture]:
+    track: Track, runs: Iterator[PacketRun], render: Render[T], workers: int, threads_per_worker: int
+) -> dict[int, Picture[T]]:
     lock = threading.Lock()
 
     def next_run() -> PacketRun | None:
         with lock:
             return next(runs, None)
 
-    def work(_worker: int) -> dict[int, Picture]:
+    def work(_worker: int) -> dict[int, Picture[T]]:
         # Only an opened file gives a decoder that knows the container's colour tags and rotation.
         container, stream = track.open()
         with container:
             remaining_runs = iter(next_run, None)
             return _decode_runs(track, stream.codec_context, remaining_runs, render, threads_per_worker)
 
-    pictures: dict[int, Picture] = {}
+    pictures: dict[int, Picture[T]] = {}
     with ThreadPoolExecutor(workers) as pool:
         for part in pool.map(work, range(workers)):
             pictures.update(part)
@@ -85,35 +87,37 @@ def _decode_in_parallel(
 
 
 def _decode_runs(
-    track: Track, codec: VideoCodecContext, runs: Iterable[PacketRun], render: Render, threads: int
-) -> dict[int, Picture]:
+    track: Track, codec: VideoCodecContext, runs: Iterable[PacketRun], render: Render[T], threads: int
+) -> dict[int, Picture[T]]:
     codec.thread_count = threads
     codec.thread_type = ThreadType.AUTO
-    pictures: dict[int, Picture] = {}
+    pictures: dict[int, Picture[T]] = {}
     for run in runs:
         found = None
         if not run.needs_plain_decoding:
             with suppress(FFmpegError, DamagedStream):
-                found = _decode_run(codec, run, render)
+                found = _decode_run(track, codec, run, render)
         if not found:
             found = _decode_plainly(track, list(run.wanted), render)
         pictures.update(found)
     return pictures
 
 
-def _decode_run(codec: VideoCodecContext, run: PacketRun, render: Render) -> dict[int, Picture] | None:
+def _decode_run(
+    track: Track, codec: VideoCodecContext, run: PacketRun, render: Render[T]
+) -> dict[int, Picture[T]] | None:
     """Decode no more than the wanted frames need. Return None unless every one of them came out."""
     wanted_pts = set(run.wanted.values())
     # Told to skip "non-reference" frames, the decoders of other codecs also skip some that later frames depend on.
     can_skip = codec.name in ("h264", "hevc")
-    images: dict[int, np.ndarray] = {}
+    images: dict[int, T] = {}
     codec.flush_buffers()
     for packet in (*run.packets, _END_OF_STREAM):
         if can_skip and packet is not None:
             codec.skip_frame = "DEFAULT" if packet.pts in wanted_pts else "NONREF"
         for frame in _decode_packet(codec, packet):
             if frame.pts in wanted_pts:
-                images[frame.pts] = render(frame)
+                images[frame.pts] = render(frame, _pixel_aspect(track, codec))
     if len(images) < len(wanted_pts):
         return None
     return {target: (pts, images[pts]) for target, pts in run.wanted.items()}
@@ -126,7 +130,15 @@ def _decode_packet(codec: VideoCodecContext, packet: av.Packet | None) -> list[a
     return frames
 
 
-def _decode_plainly(track: Track, targets: list[int], render: Render) -> dict[int, Picture]:
+def _pixel_aspect(track: Track, codec: VideoCodecContext) -> Fraction:
+    """Return a pixel's width over its height, in the frame that has just been decoded."""
+    # These containers state none, and a broadcast changes it from one programme to the next.
+    if track.format in ("mpegts", "mpeg"):
+        return as_pixel_aspect(codec.sample_aspect_ratio)
+    return track.pixel_aspect
+
+
+def _decode_plainly(track: Track, targets: list[int], render: Render[T]) -> dict[int, Picture[T]]:
     """Decode every frame from before the first target to the last, as a player does."""
     with closing(Demuxer(track)) as demuxer:
         for packets in demuxer.seek_attempts(targets[0]):
@@ -156,21 +168,21 @@ def _timed_frames(track: Track, codec: VideoCodecContext, packets: Iterator[av.P
                 if delay is None:
                     delay = stamp - expected_time
                 time = stamp - delay
-            yield _TimedFrame(time, frame)
+            yield _TimedFrame(time, frame, _pixel_aspect(track, codec))
 
 
 def _pictures_at(
-    targets: list[int], first: _TimedFrame, later_frames: Iterator[_TimedFrame], render: Render
-) -> dict[int, Picture]:
+    targets: list[int], first: _TimedFrame, later_frames: Iterator[_TimedFrame], render: Render[T]
+) -> dict[int, Picture[T]]:
     """Step through the frames in order, and render the one on screen at each target."""
-    pictures: dict[int, Picture] = {}
+    pictures: dict[int, Picture[T]] = {}
     on_screen = first
     upcoming = next(later_frames, None)
     for target in targets:
         while upcoming is not None and upcoming.time <= target:
             on_screen = upcoming
             upcoming = next(later_frames, None)
-        pictures[target] = (on_screen.time, render(on_screen.frame))
+        pictures[target] = (on_screen.time, render(on_screen.frame, on_screen.pixel_aspect))
     # A B-frame depends on a later frame, whose damage is reported only when that one comes out, so decode up to it.
     while upcoming is not None and upcoming.frame.pict_type == PictureType.B:
         upcoming = next(later_frames, None)

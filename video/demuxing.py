@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import cast
+from typing import Any, cast
 
 import av
 from av.container import InputContainer
@@ -28,6 +28,11 @@ def open_file(path: str, options: dict[str, str] | None = None) -> InputContaine
     return av.open(f"file:{path}", "r", container_options=options)
 
 
+def as_pixel_aspect(stated: Any) -> Fraction:
+    """Convert one of PyAV's ratios. Pixels are square where it is unset."""
+    return Fraction(stated.numerator, stated.denominator) if stated else Fraction(1)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Track:
     """All that is needed to find the frames of one video stream."""
@@ -44,7 +49,9 @@ class Track:
     interval: int
     """The usual time between frames."""
     size: tuple[int, int]
-    """Width and height in square pixels, before any rotation."""
+    """Width and height at the start, in square pixels and before any rotation."""
+    pixel_aspect: Fraction
+    """A pixel's width over its height."""
     timed: bool
     """Whether packets say when they are shown. If not, the stream can only be decoded from its beginning."""
     interlaced: bool

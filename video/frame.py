@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from PIL import Image, ImageOps
 
 from .reader import Video
+from .rendering import Size
 from .version import FileVersion
 
 
@@ -21,19 +23,24 @@ class Frame:
     path: str = field(init=False)
     version: FileVersion | None = field(init=False, repr=False)
     """It keeps a frame of a rewritten file from being taken for the old one."""
-    file_time_s: float = field(init=False, repr=False)
-    """It keeps apart the frames of two clips of one file."""
+    location: tuple[str, float] = field(init=False, repr=False)
+    """The file that holds the pixels, and the time in it. It keeps apart the frames of two clips of one video."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "path", str(self.video.path))
         object.__setattr__(self, "version", self.video.version)
-        object.__setattr__(self, "file_time_s", self.video.file_time_s(self.time_s))
+        object.__setattr__(self, "location", self.video.locate(self.time_s))
 
     @property
-    def size(self) -> tuple[int, int]:
+    def file_time_s(self) -> float:
+        """The time in the whole file or folder, which a clip is a part of."""
+        return self.video.file_time_s(self.time_s)
+
+    @property
+    def size(self) -> Size:
         """Width and height in pixels."""
         if self.region is None:
-            return self.video.size
+            return self.video.size_at(self.time_s)
         left, top, right, bottom = self.region
         return right - left, bottom - top
 
@@ -42,9 +49,18 @@ class Frame:
 
 
 def read_frames(frames: Sequence[Frame]) -> list[np.ndarray]:
-    """Return the pixels of several frames of one video, decoded in one pass."""
-    images = frames[0].video.frames_at([frame.time_s for frame in frames])
-    return [_crop(image, frame.region) for image, frame in zip(images, frames)]
+    """Return the pixels of several frames of one video, decoded in one pass. Each has its frame's `size`."""
+    video = frames[0].video
+    images = video.frames_at([frame.time_s for frame in frames])
+    return [_crop(_fit(image, video.size_at(frame.time_s)), frame.region) for image, frame in zip(images, frames)]
+
+
+def _fit(image: np.ndarray, size: Size) -> np.ndarray:
+    """Put a frame of an unexpected size between black bars, because its tokens were counted before it was decoded."""
+    height, width, _ = image.shape
+    if (width, height) == size:
+        return image
+    return np.array(ImageOps.pad(Image.fromarray(image), size))
 
 
 def _crop(image: np.ndarray, region: tuple[int, int, int, int] | None) -> np.ndarray:

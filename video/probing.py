@@ -12,8 +12,9 @@ from av.container import InputContainer
 from av.format import Flags
 from av.stream import Disposition
 
-from .demuxing import UNORDERED_FORMATS, Demuxer, Track, open_file
+from .demuxing import UNORDERED_FORMATS, Demuxer, Track, as_pixel_aspect, open_file
 from .errors import DamagedStream, unreadable
+from .rendering import square_size
 
 _AUDIO_PRIMING_S = 0.1
 """Sound that starts less than this before the picture is its encoder's padding, not a lead-in."""
@@ -34,17 +35,8 @@ class Probe(NamedTuple):
     """When a player's clock starts."""
     end: int
     """When the last frame ends."""
-
-
-def check_file(path: str | os.PathLike[str]) -> None:
-    """Raise `VideoError` unless the path names a regular file that is not empty."""
-    if not os.path.exists(path):
-        raise unreadable(path, "there is no such file", "Check the path; a video must be a local file, not a URL")
-    # Opening a named pipe would wait for ever.
-    if not os.path.isfile(path):
-        raise unreadable(path, "it is not a regular file", "Give the path of a video file")
-    if os.path.getsize(path) == 0:
-        raise unreadable(path, "the file is empty", "Download or copy the video again")
+    last_keyframe: int
+    """The latest time at which a frame can be decoded without decoding others."""
 
 
 def probe(path: Path) -> Probe:
@@ -60,7 +52,8 @@ def probe(path: Path) -> Probe:
         origin = _clock_origin(container, track)
         declared_s = _declared_seconds(container, stream)
     declared_end = origin + int(declared_s / track.time_base)
-    return Probe(track, origin, _find_end(track, declared_end))
+    end, last_keyframe = _find_end(track, declared_end)
+    return Probe(track, origin, end, last_keyframe)
 
 
 def _main_stream(path: Path, container: InputContainer) -> av.VideoStream:
@@ -177,7 +170,7 @@ def _describe_track(path: Path, container: InputContainer, stream: av.VideoStrea
         raise DamagedStream("its frames have no timestamps")
     frame_rate = stream.guessed_rate or stream.average_rate
     interval = round(1 / (frame_rate * time_base)) if frame_rate else 1
-    display_width = round(stream.width * (stream.sample_aspect_ratio or 1))
+    pixel_aspect = as_pixel_aspect(stream.sample_aspect_ratio)
     return Track(
         path=str(path.absolute()),
         format=container.format.name,
@@ -185,7 +178,8 @@ def _describe_track(path: Path, container: InputContainer, stream: av.VideoStrea
         time_base=time_base,
         start=stream.start_time or 0,
         interval=max(interval, 1),
-        size=(max(display_width, 1), stream.height),
+        size=square_size(stream.width, stream.height, pixel_aspect),
+        pixel_aspect=pixel_aspect,
         timed=_is_timed(container, stream),
         interlaced=stream.codec_context.field_order > 1,  # FFmpeg's 0 is unknown, and 1 is progressive.
         open_options=_quick_open_options(container, stream),
@@ -210,11 +204,15 @@ def _quick_open_options(container: InputContainer, stream: av.VideoStream) -> di
     return {}
 
 
-def _find_end(track: Track, declared_end: int) -> int:
-    """Return when the last frame ends, from the last packets: a declared duration may be missing or count sound."""
+def _find_end(track: Track, declared_end: int) -> tuple[int, int]:
+    """Return `Probe.end` and `Probe.last_keyframe`, from the last packets.
+
+    A declared duration may be missing, or count the sound.
+    """
     with closing(Demuxer(track)) as demuxer:
         for packets in demuxer.seek_attempts(declared_end):
             count = 0
+            last_keyframe = track.start
             stamped = []  # The time and duration of each packet that has a time.
             for packet in packets:
                 if packet.is_discard:
@@ -223,15 +221,17 @@ def _find_end(track: Track, declared_end: int) -> int:
                 time = packet.pts if track.timed else packet.dts
                 if time is not None:
                     stamped.append((time, packet.duration or track.interval))
+                    if track.timed and packet.is_keyframe:
+                        last_keyframe = max(last_keyframe, time)
 
             if count == 0:
                 continue
             if track.timed and stamped:
                 last_time, last_duration = max(stamped)
-                return last_time + last_duration
+                return last_time + last_duration, last_keyframe
             if len(stamped) == count:
                 first_time, _ = stamped[0]
                 last_time, last_duration = stamped[-1]
-                return track.start + (last_time - first_time) + last_duration
-            return track.start + count * track.interval
+                return track.start + (last_time - first_time) + last_duration, last_keyframe
+            return track.start + count * track.interval, last_keyframe
     raise DamagedStream("it has no frames")

@@ -14,12 +14,7 @@ from .tower import VisionTower
 
 _PACKAGE = Path(__file__).parents[2]
 _SOURCES = (
-    "video/decoding.py",
-    "video/demuxing.py",
-    "video/frame.py",
-    "video/probing.py",
-    "video/reader.py",
-    "video/seeking.py",
+    "video/*.py",
     "engine/attention.py",
     "engine/models/families.py",
     "engine/models/qwen_vision.py",
@@ -62,8 +57,8 @@ def tower_fingerprint(tower: VisionTower) -> str:
 
 @cache
 def decoder_fingerprint(decoder: str) -> str:
-    """Covers how a file becomes pixels. PyAV probes and scales for decord too."""
-    facts = [decoder, av.__version__, av.library_versions]
+    """Covers how a file becomes pixels. PyAV probes and scales for decord too, and Pillow reads pictures."""
+    facts = [decoder, av.__version__, av.library_versions, version("pillow")]
     if decoder == "decord":
         try:
             facts.append(version("decord"))
@@ -74,7 +69,8 @@ def decoder_fingerprint(decoder: str) -> str:
 
 @cache
 def _source_digest() -> str:
-    return digest([xxhash.xxh3_128_hexdigest((_PACKAGE / name).read_bytes()) for name in _SOURCES])
+    files = [file for pattern in _SOURCES for file in sorted(_PACKAGE.glob(pattern))]
+    return digest([xxhash.xxh3_128_hexdigest(file.read_bytes()) for file in files])
 
 
 def _related(settings: dict[str, Any]) -> dict[str, Any]:

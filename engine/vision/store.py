@@ -77,9 +77,12 @@ class EmbeddingStore:
         self._writer.submit(lambda: None).result()
 
     def content_digest(self, video: Video) -> str | None:
-        """A digest of the file's bytes. None if they have changed since `video` was opened, or if there is no store."""
+        """A digest of the file's bytes. None if they have changed since `video` was opened, or if there is no store.
+
+        A folder has none, because each of its frames is stored under the digest of its own picture.
+        """
         version = video.version
-        if not self._disk.works or version is None or file_version(video.path) != version:
+        if not self._disk.works or video.is_folder or version is None or file_version(video.path) != version:
             return None
         with self._file_locks.setdefault(version, threading.Lock()):
             return self._content_digests.get(version) or self._find_content_digest(video.path, version)
@@ -101,11 +104,15 @@ class EmbeddingStore:
         return content
 
     def _key(self, frame: Frame) -> str | None:
-        content = self.content_digest(frame.video)
+        if not self._disk.works:
+            return None
+        video = frame.video
+        file, time_s = frame.location
+        content = _picture_digest(Path(file), video) if video.is_folder else self.content_digest(video)
         if content is None:
             return None
-        decoder = decoder_fingerprint(frame.video.decoder)
-        return digest([self._tower_fingerprint, decoder, content, float(frame.file_time_s), frame.region, frame.size])
+        decoder = decoder_fingerprint(video.decoder)
+        return digest([self._tower_fingerprint, decoder, content, time_s, frame.region, video.size_at(frame.time_s)])
 
     def _put_when_copied(
         self, frame: Frame, features: torch.Tensor, copied: torch.cuda.Event | torch.Event | None
@@ -116,6 +123,15 @@ class EmbeddingStore:
             self.put(frame, features)
         finally:
             self._queue_room.release()
+
+
+def _picture_digest(picture: Path, folder: Video) -> str | None:
+    """A digest of one of a folder's pictures. None if it has changed since the folder was opened."""
+    content = _hash_file(picture)
+    version = file_version(picture)
+    if version is None or folder.version is None or version.changed_ns > folder.version.changed_ns:
+        return None
+    return content
 
 
 def _hash_file(path: Path) -> str | None:

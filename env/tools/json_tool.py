@@ -118,8 +118,11 @@ class JsonTool(ABC):
         duration_s = state.timeline.duration_s
         if not all(0 <= frame.time_s < duration_s for frame in frames):
             raise BadArgumentError(f"frames must lie before the video's end at {duration_s:g} s")
-        width, height = state.timeline.video.size
-        for left, top, right, bottom in (frame.region for frame in frames if frame.region):
+        for frame in frames:
+            if not frame.region:
+                continue
+            left, top, right, bottom = frame.region
+            width, height = frame.video.size_at(frame.time_s)
             if not (0 <= left < right <= width and 0 <= top < bottom <= height):
                 raise BadArgumentError("a box must lie within the frame, and not be empty")
 

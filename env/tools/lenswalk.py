@@ -149,7 +149,8 @@ class Crop(JsonTool):
         if arguments.time_s > duration_s:
             raise BadArgumentError(f"time_s is past the video's end at {duration_s:g} s")
         tick = min(round(arguments.time_s * TICKS_PER_S), ticks(0, duration_s)[-1])
-        width, height = video.size
+        time_s = tick / TICKS_PER_S
+        width, height = video.size_at(time_s)
         left, top, right, bottom = (
             round(edge * side) for edge, side in zip(arguments.box, (width, height, width, height))
         )
@@ -158,7 +159,7 @@ class Crop(JsonTool):
             raise BadArgumentError("box needs left less than right, and top less than bottom")
         if short < max(_MIN_CROP_PIXELS, math.ceil(long / _MAX_CROP_ASPECT)):
             raise BadArgumentError("box is too narrow")
-        return [[Frame(video, tick / TICKS_PER_S, (left, top, right, bottom))]]
+        return [[Frame(video, time_s, (left, top, right, bottom))]]
 
 
 def _span(segment: Segment, state: State) -> range:

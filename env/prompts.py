@@ -8,7 +8,7 @@ from .config import EnvConfig
 from .grammar import ReplyGrammar
 from .memory import Memory
 from .observation import Observation
-from .protocol import answer_reply
+from .protocol import answer_form
 from .question import Question
 from .state import State
 from .tools import Tool
@@ -130,10 +130,10 @@ class Prompter:
 
     def _instructions(self, question: Question) -> str:
         wanted = self.template.text("letter_form" if question.options else "text_form")
-        answer_form = answer_reply(wanted, self.template.text("thought_form"))
+        form = answer_form(wanted, self.template.text("thought_form"))
         if self.config.cite:
-            answer_form += self.template.text("interval_form")
-        return self.template.text("instructions", looking=self._looking(), answer_form=answer_form)
+            form += self.template.text("interval_form")
+        return self.template.text("instructions", looking=self._looking(), answer_form=form)
 
     def _looking(self) -> str:
         """The part of the instructions that says how to ask for frames."""

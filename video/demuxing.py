@@ -3,17 +3,18 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, cast
+from typing import cast
 
 import av
 from av.container import InputContainer
 from av.error import FFmpegError
+from av.rational import AVRational
 from av.stream import Discard
 
 # Playlists (hls, dash, concat) are left out because they name other files and URLs. The audio formats are listed only
 # so that their error can say that the file has no picture.
 _ALLOWED_FORMATS = (
-    "mov,matroska,avi,mpegts,mpeg,flv,live_flv,asf,ogg,mxf,rm,nut,dv,wtv,swf,gif,apng,ivf,obu,yuv4mpegpipe,"
+    "mov,matroska,avi,mpegts,mpeg,flv,live_flv,asf,ogg,mxf,rm,nut,dv,wtv,swf,gif,apng,webp_anim,ivf,obu,yuv4mpegpipe,"
     "h264,hevc,m4v,mpegvideo,mjpeg,mp3,wav,flac,aac"
 )
 UNORDERED_FORMATS = ("avi", "asf")
@@ -28,7 +29,7 @@ def open_file(path: str, options: dict[str, str] | None = None) -> InputContaine
     return av.open(f"file:{path}", "r", container_options=options)
 
 
-def as_pixel_aspect(stated: Any) -> Fraction:
+def as_pixel_aspect(stated: AVRational) -> Fraction:
     """Convert one of PyAV's ratios. Pixels are square where it is unset."""
     return Fraction(stated.numerator, stated.denominator) if stated else Fraction(1)
 

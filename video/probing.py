@@ -64,7 +64,7 @@ def _main_stream(path: Path, container: InputContainer) -> av.VideoStream:
     stream = max(streams, key=_stream_preference)
     if stream.codec_context is None:
         raise unreadable(path, "FFmpeg has no decoder for its codec", "Convert it to H.264")
-    if not (stream.width and stream.height):
+    if not (stream.codec_context.width and stream.codec_context.height):
         raise DamagedStream("no frame can be decoded")
     return stream
 
@@ -178,7 +178,7 @@ def _describe_track(path: Path, container: InputContainer, stream: av.VideoStrea
         time_base=time_base,
         start=stream.start_time or 0,
         interval=max(interval, 1),
-        size=square_size(stream.width, stream.height, pixel_aspect),
+        size=square_size(stream.codec_context.width, stream.codec_context.height, pixel_aspect),
         pixel_aspect=pixel_aspect,
         timed=_is_timed(container, stream),
         interlaced=stream.codec_context.field_order > 1,  # FFmpeg's 0 is unknown, and 1 is progressive.

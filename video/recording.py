@@ -9,10 +9,11 @@ import av
 import numpy as np
 from av.error import FFmpegError
 
+from .colour import to_rgb
 from .decoding import Render, read_pictures
 from .errors import DamagedStream, VideoError, unreadable
 from .probing import probe
-from .rendering import Shape, Size, render, shape_of, to_rgb
+from .rendering import Shape, Size, render, shape_of
 
 VideoDecoder = Literal["pyav", "decord"]
 T = TypeVar("T")

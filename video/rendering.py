@@ -1,17 +1,16 @@
 """Turn a decoded frame into the pixels that a player shows."""
 
-import threading
 from fractions import Fraction
 from typing import NamedTuple
 
 import av
 import numpy as np
-from av.video.reformatter import VideoReformatter
+
+from .colour import to_rgb
+from .filtering import apply_filter
 
 Size = tuple[int, int]
 """Width and height in pixels."""
-
-_per_thread = threading.local()
 
 
 class Shape(NamedTuple):
@@ -28,8 +27,10 @@ class _Orientation(NamedTuple):
 
 def render(frame: av.VideoFrame, pixel_aspect: Fraction) -> np.ndarray:
     """Return the frame upright and in proportion, as RGB uint8 [height, width, 3]."""
-    image = to_rgb(frame, square_size(frame.width, frame.height, pixel_aspect))
     orientation = _orientation(frame)
+    if frame.interlaced_frame:
+        frame = apply_filter("yadif", "mode=send_frame", frame)
+    image = to_rgb(frame, square_size(frame.width, frame.height, pixel_aspect))
     if orientation.transposed:
         image = image.transpose(1, 0, 2)
     if orientation.mirror_x:
@@ -48,13 +49,6 @@ def shape_of(frame: av.VideoFrame, pixel_aspect: Fraction) -> Shape:
 
 def square_size(width: int, height: int, pixel_aspect: Fraction) -> Size:
     return max(round(width * pixel_aspect), 1), height
-
-
-def to_rgb(frame: av.VideoFrame, size: Size) -> np.ndarray:
-    # Each thread keeps its converter, because setting one up costs more than converting a small frame.
-    if not hasattr(_per_thread, "reformatter"):
-        _per_thread.reformatter = VideoReformatter()
-    return _per_thread.reformatter.reformat(frame, *size, "rgb24", threads=1).to_ndarray()
 
 
 def _orientation(frame: av.VideoFrame) -> _Orientation:

@@ -16,6 +16,7 @@ _PACKAGE = Path(__file__).parents[2]
 _SOURCES = (
     "video/*.py",
     "engine/attention.py",
+    "engine/cpu.py",
     "engine/models/families.py",
     "engine/models/qwen_vision.py",
     "engine/vision/tower.py",

@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image
 
 from ...env import Frame, InputError, Video, VideoError, video_of
+from ...progress import progress
 from ...storage.records import Record
 from ...tasks.records import question_from_record
 from ...video.frame import read_frames
@@ -37,8 +38,11 @@ def thumbnails(
     wanted = _within_limit(records, limit)
     threads = min(os.cpu_count() or 1, _MAX_THREADS)
     read = partial(_read_episode, decoder=decoder, deadline=time.monotonic() + seconds)
-    with ThreadPoolExecutor(threads) as pool:
-        found = list(pool.map(read, wanted))
+    pool = ThreadPoolExecutor(threads)
+    try:
+        found = list(progress(pool.map(read, wanted), "Reading thumbnails", "episode", total=len(wanted)))
+    finally:
+        pool.shutdown(cancel_futures=True)  # After Ctrl-C, only the reads under way are waited for.
     left_out = [None] * (len(records) - len(wanted))
     return [*found, *left_out]
 

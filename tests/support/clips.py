@@ -65,8 +65,8 @@ def write_clip(
     with av.open(path, "w", container_options=muxer or {}) as container:
         stream = container.add_stream(codec, FPS, _QUIET.get(codec, {}) | (options or {}))
         assert isinstance(stream, av.VideoStream)
-        stream.height, stream.width = images[0].shape[:2]
-        stream.pix_fmt, stream.thread_count = pix_fmt, 1
+        stream.codec_context.height, stream.codec_context.width = images[0].shape[:2]
+        stream.codec_context.pix_fmt, stream.codec_context.thread_count = pix_fmt, 1
         if rotation or mirrored:
             stream.set_display_rotation(rotation, hflip=mirrored)
         if aspect:
@@ -80,7 +80,10 @@ def write_clip(
             if colour:
                 frame = frame.reformat(format=pix_fmt, dst_colorspace=colour[0], dst_color_range=colour[1])
                 if index == 0:
-                    stream.colorspace, stream.color_range = frame.colorspace, frame.color_range
+                    stream.codec_context.colorspace, stream.codec_context.color_range = (
+                        frame.colorspace,
+                        frame.color_range,
+                    )
             if times_s:
                 frame.pts, frame.time_base = round(times_s[index] * 1000), Fraction(1, 1000)
             container.mux(stream.encode(frame))
@@ -103,7 +106,7 @@ def write_sound(path: Path) -> Path:
 
 def _add_cover(container: OutputContainer) -> list[av.Packet]:
     stream = container.add_stream("png")
-    stream.width, stream.height, stream.pix_fmt = 256, 256, "rgb24"
+    stream.codec_context.width, stream.codec_context.height, stream.codec_context.pix_fmt = 256, 256, "rgb24"
     stream.disposition = Disposition.attached_pic
     return stream.encode(av.VideoFrame.from_ndarray(picture(255, (256, 256)))) + stream.encode()
 

@@ -149,11 +149,27 @@ def test_cut_at_a_keyframe_of_an_open_gop(tmp_path):
 
 def test_joined_clips_of_other_sizes_and_settings(clip, tmp_path):
     other = write_clip(tmp_path / "other.mp4", size=(192, 96), options={"coder": "cavlc"})
-    assert_shows(join([clip, other], tmp_path / "a.mp4"), [*range(COUNT)] * 2)
+    video = Video(join([clip, other], tmp_path / "a.mp4"))
+    images = video.frames_at([i / FPS for i in range(2 * COUNT)])
+    assert [index_of(image) for image in images] == [*range(COUNT)] * 2
+    assert [image.shape for image in images] == [(64, 128, 3)] * COUNT + [(96, 192, 3)] * COUNT
 
 
 def test_cover_art_is_not_the_video(clip, tmp_path):
     assert_shows(remux(clip, tmp_path / "a.mp4", cover=True))
+
+
+def test_metadata_that_is_not_utf8(tmp_path):
+    path = tmp_path / "a.mkv"
+    with av.open(write_clip(tmp_path / "plain.mkv")) as original, av.open(path, "w") as copy:
+        stream = copy.add_stream_from_template(original.streams[0])
+        copy.metadata["title"] = stream.metadata["title"] = "cafX"
+        for packet in list(original.demux())[:-1]:
+            packet.stream = stream
+            copy.mux(packet)
+    assert path.read_bytes().count(b"cafX") == 2
+    path.write_bytes(path.read_bytes().replace(b"cafX", "café".encode("cp1252")))
+    assert_shows(path)
 
 
 def test_single_frame(tmp_path):
@@ -215,7 +231,7 @@ def assert_refused(path, cause):
 
 def test_files_that_are_not_videos(tmp_path):
     assert_refused(tmp_path / "missing.mp4", "no such file")
-    assert_refused(tmp_path, "not a regular file")
+    assert_refused(tmp_path, "a folder with no pictures")
     (tmp_path / "empty.mp4").touch()
     assert_refused(tmp_path / "empty.mp4", "is empty")
     for name in ("page.mp4", "notes.txt"):

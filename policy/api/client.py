@@ -1,41 +1,37 @@
 """A model on an OpenAI-compatible server as a policy."""
 
 import asyncio
-import json
-import os
-import re
 import threading
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import Future
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
-import openai
-from openai.types.chat import ChatCompletionMessage
-
-from ...env import EnvConfig, Observation, VideoError
+from ...env import EnvConfig, VideoError
+from ...env.answers.markup import split_thought
 from ...errors import InputError
+from ...keys import without_keys
 from ...process import usable_cores
 from ..base import Policy
 from ..config import ModelConfig
 from ..trajectory import Completion, Request, Result, ServerError
-from .messages import request_messages
-from .quirks import ServerQuirks
-from .replies import hidden_thought, reply_text, written
+from .gbnf import to_gbnf
+from .grammars import GrammarSupport, grammar_value
+from .messages import count_images, request_messages
+from .quirks import NEUTRAL_SAMPLING, Exchange, Form, ServerQuirks
+from .replies import reply_text
+from .responses import Response
+from .room import Room
+from .server import RequestError, Server
+from .streak import LONGEST_STREAK, Streak
 
 _REPLY_ATTEMPTS = 4
-"""How often a reply that is empty, refused or cut short is asked for. OpenAI's client retries failed requests."""
-_LENGTH_STEP = 4
-"""After a reply is cut short, the next attempt gets this many times the room."""
-_MAX_LENGTH_FACTOR = 64
-_EMPTY = "the reply is empty"
+"""How often a reply that is empty, refused or broken off is asked for. OpenAI's client retries failed requests."""
 _CUT_SHORT = "the reply was cut short; raise max_new_tokens"
 _MAX_DECODERS = 8
-_MAX_ERROR_CHARACTERS = 500
-_NO_SUCH_MODEL = re.compile(
-    r"(invalid|unknown) model|model\b.{0,200}(not found|not exist)|pinned to|not a valid model", re.IGNORECASE
-)
+_SHORTEST_KEY_IN_A_REPLY = 16
+"""A shorter one is a word such as "anything", which a model may well write."""
 
 
 class ApiPolicy(Policy):
@@ -44,18 +40,13 @@ class ApiPolicy(Policy):
     def __init__(self, config: ModelConfig, env_config: EnvConfig, key_variable: str = "OPENAI_API_KEY") -> None:
         # Twice as many episodes run as requests are sent, so that frames are ready whenever a request ends.
         super().__init__(config, env_config, width=2 * config.concurrency)
-        self.quirks = ServerQuirks(config.model, config.max_images)
-        self._key_variable = key_variable
-        self._key = os.environ.get(key_variable, "").strip()
-        self._completions = openai.AsyncOpenAI(
-            base_url=config.base_url,
-            api_key=self._key or "none",
-            timeout=config.request_timeout_s,
-            max_retries=config.max_retries,
-        ).chat.completions
+        self._server = Server(config, key_variable)
+        self._quirks = ServerQuirks(config.model, config.max_images)
+        self._grammars = GrammarSupport(self._server)
+        self._streak = Streak(self._still_works)
+        self._room_factor = 1.0
         self._sending = asyncio.Semaphore(config.concurrency)
         self._decoding = asyncio.Semaphore(min(usable_cores(), _MAX_DECODERS))
-        self._has_answered = False
 
     def complete(self, requests: Sequence[Request]) -> list[Future[Result]]:
         return [asyncio.run_coroutine_threadsafe(self._complete(request), _event_loop()) for request in requests]
@@ -65,158 +56,148 @@ class ApiPolicy(Policy):
             return Completion(text="", prompt_tokens=0, reply_tokens=0)
         tokens: Counter[str] = Counter()
         try:
-            text = await self._reply(request, tokens)
+            async with self._streak.under_way():
+                completion = await self._reply(request, tokens)
+                self._streak.answered(request)
+                return completion
         except VideoError as error:
             return error
-        except (openai.APIError, ServerError) as error:
-            self._raise_if_fatal(error)
-            return ServerError(self._describe(error), tokens["prompt"], tokens["reply"])
-        return Completion(text=text, prompt_tokens=tokens["prompt"], reply_tokens=tokens["reply"])
+        except RequestError as error:
+            self._server.raise_if_hopeless(error)
+            problem = self._server.describe(error)
+        if await self._streak.ends_the_run(request):
+            raise InputError(
+                f"{LONGEST_STREAK} questions in a row failed, such as this one of {problem}. Check the server, the "
+                f"model's name, {self._server.key_variable} and its credit, then run the same command to continue"
+            )
+        return ServerError(problem, tokens["prompt"], tokens["reply"])
 
-    async def _reply(self, request: Request, tokens: Counter[str]) -> str:
+    async def _still_works(self, request: Request) -> bool:
+        try:
+            await self._reply(request, Counter())
+        except (RequestError, VideoError):
+            return False
+        return True
+
+    async def _reply(self, request: Request, tokens: Counter[str]) -> Completion:
         """Ask until a reply is usable, and add what each attempt costs to `tokens`."""
-        length_factor = self.quirks.length_factor
-        cut_while_reasoning = False
+        grammar = await self._grammar_parameter(request)
+        room = Room(request.max_new_tokens, self._room_factor)
+        refusal: RequestError | None = None
         problem = ""
-        for attempt in range(_REPLY_ATTEMPTS):
-            try:
-                response = await self._send(request, request.max_new_tokens * length_factor, attempt)
-            except openai.BadRequestError:
-                if attempt > 0 or length_factor == 1:
-                    raise
-                length_factor = 1  # The room that earlier replies needed may not fit beside this prompt.
-                continue
-            usage = getattr(response, "usage", None)
-            if usage:
-                tokens["prompt"] += usage.prompt_tokens or 0
-                tokens["reply"] += usage.completion_tokens or 0
-
-            choice = _first_choice(response)
-            problem = _problem(choice, request.observation)
-            if not problem:
-                if cut_while_reasoning:  # Later replies will need as much room, so they start with it.
-                    self.quirks.length_factor = max(self.quirks.length_factor, length_factor)
-                return _text(choice.message, request)
-            if problem == _CUT_SHORT:
-                cut_while_reasoning = _was_reasoning(choice.message, usage)
-                # A reply that only rambles gets more room once.
-                max_factor = _MAX_LENGTH_FACTOR if cut_while_reasoning else _LENGTH_STEP
-                if length_factor >= max_factor:
-                    break
-                length_factor *= _LENGTH_STEP
-        raise ServerError(problem)
-
-    async def _send(self, request: Request, max_tokens: int, attempt: int) -> Any:
-        """Send a request, and send it again for as long as the server's refusals tell us what to change.
-
-        Return the response, or None if it is not JSON.
-        """
+        attempt = 0
+        failures = 0
         while True:
-            async with self._decoding:
-                messages = await asyncio.to_thread(
-                    request_messages, request.observation, self.env_config.max_pixels, self.quirks.max_images
+            # llama.cpp takes no tools beside a grammar, and the grammar has the calls in it anyway.
+            parameters = self._parameters(request, attempt) | (grammar or _tools_parameter(request))
+            try:
+                exchange, response = await self._quirks.negotiate(
+                    partial(self._send, request, parameters, room.tokens, tokens)
                 )
-            async with self._sending:
-                body = self._optional_parameters(request, attempt)
-                body["model"] = self.config.model
-                body["messages"] = messages
-                body[self.quirks.length_key] = max_tokens
-                try:
-                    response = await self._completions.create(**body)
-                except (json.JSONDecodeError, UnicodeDecodeError):
-                    return None
-                except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
-                    if self.quirks.adapt(_server_message(error), body):
-                        continue
+            except RequestError as error:
+                if not error.is_refusal:
                     raise
-            self._has_answered = True
-            return response
+                refusal = refusal or error
+                if room.after_refusal(error):
+                    continue
+                raise (_with_refusal(problem, refusal) if problem else refusal) from None
 
-    def _optional_parameters(self, request: Request, attempt: int) -> dict[str, Any]:
-        """Return the parameters that are set, and that the server has not refused."""
-        observation = request.observation
+            attempt += 1
+            problem = _problem(response, request)
+            if not problem:
+                break
+            if problem == _CUT_SHORT:
+                may_go_on = room.after_cut(reasoned=response.reasoned)
+            else:
+                failures += 1
+                may_go_on = failures < _REPLY_ATTEMPTS
+            if not may_go_on:
+                raise _with_refusal(problem, refusal)
+
+        if room.holds_reasoning:
+            self._room_factor = max(self._room_factor, room.factor)
+        return Completion(
+            text=without_keys(_text(response, request), shortest=_SHORTEST_KEY_IN_A_REPLY),
+            prompt_tokens=tokens["prompt"],
+            reply_tokens=tokens["reply"],
+            held_to_grammar=any(key in exchange.parameters for key in grammar),
+            tiled=exchange.images < len(request.observation.frames),
+        )
+
+    async def _grammar_parameter(self, request: Request) -> dict[str, Any]:
+        """Return the parameter that holds the server to the request's grammar, or none if it is not to be held."""
+        lark = request.observation.grammar
+        # A grammar would leave no place for the reasoning that the user asks for.
+        if not lark or not request.sampling.constrain or self.config.reasoning_effort not in (None, "none"):
+            return {}
+        key = await self._grammars.key()
+        gbnf = to_gbnf(lark) if key else None
+        return {key: grammar_value(key, gbnf)} if key and gbnf else {}
+
+    def _parameters(self, request: Request, attempt: int) -> dict[str, Any]:
         parameters: dict[str, Any] = {
             "temperature": request.sampling.temperature,
             "seed": (request.seed + attempt) % 2**31,
+            **NEUTRAL_SAMPLING,
         }
-        if observation.functions and not observation.plain:
-            parameters["tools"] = [{"type": "function", "function": function} for function in observation.functions]
         if self.config.reasoning_effort is not None:
             parameters["reasoning_effort"] = self.config.reasoning_effort
-        return {name: value for name, value in parameters.items() if name not in self.quirks.refused}
+        return parameters
 
-    def _raise_if_fatal(self, error: Exception) -> None:
-        """Stop the run with an `InputError` if every other request would fail in the same way."""
-        status = getattr(error, "status_code", None)
-        if status == 401 or (status == 403 and not self._has_answered):
-            remedy = f"set {self._key_variable} to a key that may use this model"
-        elif getattr(error, "code", None) == "insufficient_quota" or status == 402:
-            remedy = "add credit, then run the same command to continue"
-        elif status == 404 or (status and _NO_SUCH_MODEL.search(_server_message(error))):
-            remedy = "check the model's name, and the URL, which usually ends in /v1"
-        # The type must match exactly, because a time-out is a subclass of this error, and may pass.
-        elif type(error) is openai.APIConnectionError and not self._has_answered:
-            remedy = "check the URL, and that the server is running"
-        else:
-            return
-        raise InputError(f"{self._describe(error)}; {remedy}") from None
-
-    def _describe(self, error: Exception) -> str:
-        if isinstance(error, openai.APIStatusError):
-            problem = f"{error.status_code} {_server_message(error)}"
-        else:
-            problem = str(error)
-        if self._key:  # Some servers quote the key that they reject.
-            problem = problem.replace(self._key, "***")
-        return f"{self.config.model} at {self.config.base_url}: {problem[:_MAX_ERROR_CHARACTERS]!r}"
+    async def _send(
+        self, request: Request, parameters: dict[str, Any], room: int, tokens: Counter[str], form: Form, retry: bool
+    ) -> Exchange:
+        """Send the request in this form, with `room` tokens for its reply."""
+        async with self._decoding:
+            messages = await asyncio.to_thread(
+                request_messages, request.observation, self.env_config.max_pixels, form.max_images
+            )
+        sent = {name: value for name, value in parameters.items() if name not in form.dropped}
+        sent[form.length_key] = room
+        try:
+            async with self._sending:
+                response = await self._server.chat({"messages": messages, **sent}, retry=retry)
+        except RequestError as error:
+            return Exchange(sent, count_images(messages), error)
+        tokens["prompt"] += response.prompt_tokens
+        tokens["reply"] += response.reply_tokens
+        return Exchange(sent, count_images(messages), response)
 
 
-def _first_choice(response: Any) -> Any:
-    choices = getattr(response, "choices", None) or ()
-    return next(iter(choices), None)
+def _tools_parameter(request: Request) -> dict[str, Any]:
+    observation = request.observation
+    if observation.plain or not observation.functions:
+        return {}
+    return {"tools": [{"type": "function", "function": function} for function in observation.functions]}
 
 
-def _problem(choice: Any, observation: Observation) -> str | None:
-    """Say why a reply cannot be used, or return None if it can."""
-    message = getattr(choice, "message", None)
-    if not isinstance(message, ChatCompletionMessage):
-        return _EMPTY
-    if message.refusal or choice.finish_reason == "content_filter":
-        return f"the model refused ({message.refusal or 'content filter'})"
-    text = written(message).strip()
-    if choice.finish_reason == "length":
-        # An observer's report is of use even without its end, but an answer or an action is not.
+def _problem(response: Response, request: Request) -> str:
+    """Say why a reply cannot be used, or return the empty string if it can."""
+    if response.problem:
+        return response.problem
+    observation = request.observation
+    text = response.text.strip()
+    if response.cut_short:
+        # An observer's report is of use even without its end, unless its room went on reasoning.
         is_report = not observation.grammar and not observation.plain
-        return None if is_report and text else _CUT_SHORT
-    has_call = bool(message.tool_calls) and not observation.plain
-    return None if text or has_call else _EMPTY
+        return "" if is_report and text and not response.reasoned else _CUT_SHORT
+    has_call = response.call and not observation.plain
+    return "" if text or has_call else "the reply is empty"
 
 
-def _text(message: Any, request: Request) -> str:
+def _with_refusal(problem: str, refusal: RequestError | None) -> RequestError:
+    return RequestError(f"{problem} (another attempt got: {refusal})" if refusal else problem)
+
+
+def _text(response: Response, request: Request) -> str:
     """Return a usable reply in the form that its observation asks for."""
     observation = request.observation
-    if observation.plain or not observation.grammar:
-        text = written(message)
-    else:
-        text = reply_text(message, repair=request.sampling.constrain)
-    # JSON can hold half of a surrogate pair, which could not be saved as UTF-8.
-    return text.encode(errors="replace").decode()
-
-
-def _was_reasoning(message: Any, usage: Any) -> bool:
-    """Whether a reply that was cut short spent its tokens on hidden reasoning."""
-    if hidden_thought(message) or not written(message):
-        return True
-    details = usage.completion_tokens_details if usage else None
-    return bool(details and details.reasoning_tokens)
-
-
-def _server_message(error: Exception) -> str:
-    """Return the server's own words, without the status code."""
-    body = getattr(error, "body", None)
-    if isinstance(body, dict):
-        return str(body.get("message") or body.get("detail") or body)
-    return str(body)
+    if observation.plain or request.role == "judge":
+        return response.text
+    if not observation.grammar:
+        _, report = split_thought(response.text)
+        return report if report.strip() else response.text
+    return reply_text(response, repair=request.sampling.constrain)
 
 
 @cache

@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -14,6 +15,12 @@ from ...video.frame import read_frames
 _READ_BYTES = 48 * 2**20
 """Frames are decoded at the source's size, so no more than this many bytes of them are read at a time."""
 _JPEG_QUALITY = 90
+_CONTROL_TOKEN_START = re.compile(
+    r"<(?=[|\uff5c]|\w{1,40}\|>|/?(?!tool_call>)\w{0,40}_\w{0,60}>|/?(?:image|img|video|audio|s|bos|eos)>)"
+    r"|\[(?=/?(?:INST|IMG|SYSTEM_PROMPT)\])"
+)
+"""The first character of what may be a control token, such as <|im_end|>, <end_of_turn>, <image> or [INST]."""
+_ZERO_WIDTH_SPACE = "\u200b"
 
 
 def request_messages(observation: Observation, max_pixels: int, max_images: int | None) -> list[Any]:
@@ -23,6 +30,10 @@ def request_messages(observation: Observation, max_pixels: int, max_images: int 
         messages.append({"role": "system", "content": observation.instructions})
     messages.append({"role": "user", "content": _user_content(observation, max_pixels, max_images)})
     return messages
+
+
+def count_images(messages: list[Any]) -> int:
+    return sum(part["type"] == "image_url" for part in messages[-1]["content"])
 
 
 def _user_content(observation: Observation, max_pixels: int, max_images: int | None) -> list[dict[str, Any]]:
@@ -43,13 +54,18 @@ def _user_content(observation: Observation, max_pixels: int, max_images: int | N
         if tiles_per_image > 1:
             text += f" tile {len(tiles)} of the next image, in reading order."
         if len(tiles) == tiles_per_image or frames_left == 0:
-            content.append({"type": "text", "text": text})
+            content.append(_text_part(text))
             content.append({"type": "image_url", "image_url": {"url": _data_url(_tiled(tiles))}})
             text = ""
             tiles = []
     if text.strip():
-        content.append({"type": "text", "text": text})
+        content.append(_text_part(text))
     return content
+
+
+def _text_part(text: str) -> dict[str, str]:
+    """Open servers read a control token wherever a message spells one, so its spelling is broken."""
+    return {"type": "text", "text": _CONTROL_TOKEN_START.sub(rf"\g<0>{_ZERO_WIDTH_SPACE}", text)}
 
 
 def _pictures(frames: Sequence[Frame], max_pixels: int) -> Iterator[Image.Image]:
@@ -71,7 +87,8 @@ def _shrunk(picture: Image.Image, max_pixels: int) -> Image.Image:
 
 def _tiled(pictures: list[Image.Image]) -> Image.Image:
     """Lay pictures out in reading order, on a grid that is as nearly square as it can be."""
-    width, height = pictures[0].size
+    width = max(picture.width for picture in pictures)
+    height = max(picture.height for picture in pictures)
     columns = math.ceil(math.sqrt(len(pictures)))
     rows = math.ceil(len(pictures) / columns)
     image = Image.new("RGB", (columns * width, rows * height))

@@ -1,76 +1,61 @@
 """Turn a server's reply into the protocol's text."""
 
-import json
 import re
-from typing import Any
 
-from ...env.protocol import tool_call
+from ...env.answers.markup import split_thought
+from ...env.protocol import TOOL_CALL, Answer, Call, as_text, has_tags, parse_reply, tool_call
+from .responses import Response
 
-_THOUGHT = re.compile(r"(.*?)</think>", re.DOTALL)
-"""All that precedes the end of a thought. Some chat templates write the opening tag themselves."""
 _PROSE = re.compile(r"(.*?)(?=<(?:summarize|subjects|select|tool_call|answer)>)", re.DOTALL)
 """All that precedes the first of the protocol's tags."""
+_THOUGHT_AS_CALL = re.compile(r"\A<tool_call>(\s*+[^\s{].*?)</?tool_call>(?=\s*<\w+>)", re.DOTALL)
+"""Qwen3-VL avoids its token for `<think>`, and puts its thought in the tags of a call."""
 _CITED = r"(?:(?<=</answer>)\s*+<interval>[^<]*+</interval>)?"
 _ACTION = re.compile(r"(?:<(summarize|subjects)>.*?</\1>\s*)*+<(select|tool_call|answer)>.*?</\2>" + _CITED, re.DOTALL)
 """An action, with the notes before it and the interval that an answer cites."""
 
 
-def written(message: Any) -> str:
-    """Return a reply's text, which some servers send as a list of parts."""
-    content = message.content
-    if isinstance(content, list):
-        return "".join(str(part.get("text") or "") for part in content if isinstance(part, dict))
-    return content if isinstance(content, str) else ""
-
-
-def hidden_thought(message: Any) -> str:
-    """Return what a server's reasoning parser took out of the reply. Servers differ in the field's name."""
-    thought = getattr(message, "reasoning_content", None) or getattr(message, "reasoning", None)
-    return thought if isinstance(thought, str) else ""
-
-
-def reply_text(message: Any, *, repair: bool) -> str:
+def reply_text(response: Response, *, repair: bool) -> str:
     """Return the reply as a local model would have written it, with its thought and its native call in their tags.
 
-    A server cannot be held to our grammar. `repair` drops prose around the action, and reads a reply with no tags as
-    an answer. A reply with a native call is always repaired.
+    `repair` drops prose around the action, and reads a reply with no tags as an answer. A reply with a native call is
+    always repaired.
     """
-    text = written(message).strip()
-    thought = hidden_thought(message).strip()
-    call = _native_call(message)
-    if call or repair:
-        return _repaired(text + call, thought)
+    text = response.text.strip()
+    thought = response.thought.strip()
+    if response.call:
+        return _repaired(text + tool_call(*response.call), thought)
+    if repair and not _is_well_formed(text):
+        return _repaired(text, thought)
     if thought and "<think>" not in text:
-        return f"<think>{thought}</think>{text}"
+        return f"<think>{as_text(thought)}</think>{text}"
     return text
 
 
-def _native_call(message: Any) -> str:
-    """Return the reply's call in the protocol's tag, or the empty string if it has none."""
-    # A turn has one action, so of parallel calls the first is taken.
-    for call in message.tool_calls or ():
-        function = getattr(call, "function", None)
-        if not function:
-            continue
-        arguments = function.arguments or {}
-        # Most servers send the arguments as text, and some as an object.
-        if not isinstance(arguments, str):
-            arguments = json.dumps(arguments)
-        return tool_call(function.name, arguments)
-    return ""
+def _is_well_formed(text: str) -> bool:
+    action = parse_reply(text, ())
+    return isinstance(action, Answer) or (isinstance(action, Call) and action.tag in ("select", TOOL_CALL))
 
 
-def _repaired(text: str, thought: str) -> str:
-    # The thought is split off first, because tags inside it are not actions.
-    opening = _THOUGHT.match(text) or _PROSE.match(text)
-    if opening:
-        written_thought = opening[1].split("<think>", 1)[-1]
-        thought = written_thought or thought
-        text = text[opening.end() :].strip()
+def _repaired(text: str, hidden_thought: str) -> str:
+    thought, said = _split(_THOUGHT_AS_CALL.sub(r"<think>\1</think>", text))
     # A reply with several actions is left as it is, and is invalid.
-    actions = [action[0] for action in _ACTION.finditer(text)]
+    actions = [action[0] for action in _ACTION.finditer(said)]
     if len(actions) == 1:
-        text = actions[0]
-    if "<" not in text:
-        text = f"<answer>{text}</answer>"
-    return f"<think>{thought}</think>{text}"
+        said = actions[0]
+    if not has_tags(said):
+        said = f"<answer>{said}</answer>"
+    return f"<think>{as_text(thought or hidden_thought)}</think>{said}"
+
+
+def _split(text: str) -> tuple[str, str]:
+    """Split off the thought, because tags inside it are not actions. Without one, the prose before the action is."""
+    thought, said = split_thought(text)
+    if thought and said.strip():
+        return thought, said.strip()
+    # An action may also follow a thought that is never closed.
+    unclosed = text.removeprefix("<think>") if text.startswith("<think>") and "</think>" not in text else said
+    prose = _PROSE.match(unclosed)
+    if prose:
+        return prose[1], unclosed[prose.end() :]
+    return thought, said.strip()

@@ -82,9 +82,8 @@ def test_time_outs(questions):
     ("reply", "remedy"),
     [
         (fails(401, "Incorrect API key: sk-first"), "401 Incorrect API key.*OPENAI_API_KEY"),
-        (fails(403), "OPENAI_API_KEY"),
         (fails(404, "The model `m` does not exist"), "model's name"),
-        ((400, {"detail": "Server is pinned to 'x'; requested 'm'."}), "pinned to.*model's name"),
+        ((200, {"error": {"code": 402, "message": "Insufficient credits"}}), "Insufficient.*add credit"),
         (fails(429, code="insufficient_quota"), "credit"),
     ],
 )
@@ -212,7 +211,7 @@ def test_a_plain_reply_is_returned_as_written_and_gets_no_tools():
 
 @pytest.mark.parametrize("grammar", ['start: "A" | "B"', ""])
 def test_a_plain_reply_that_is_cut_short_gets_more_room_once(grammar):
-    cut = says("It is A, or", "length")
+    cut = says("It may be A, or", "length")
     with serving(cut, says("B")) as passing, serving(cut) as lasting:
         assert completed(passing, grammar=grammar, plain=True).text == "B"
         assert "cut short" in str(completed(lasting, grammar=grammar, plain=True))

@@ -10,6 +10,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 from PIL import Image
 
+HANGS_UP = (None, None)
+
 
 def says(content, finish_reason="stop", **message):
     choice = {
@@ -42,6 +44,10 @@ class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
+    def do_GET(self):
+        listing = {"data": [{"id": "m", "owned_by": self.server.software}]}
+        self._answer(*(self.server.listing_faults.pop(0) if self.server.listing_faults else (200, listing)))
+
     def do_POST(self):
         sent = self.rfile.read(length := int(self.headers["Content-Length"]))
         if len(sent) < length:  # The request was cancelled.
@@ -56,6 +62,12 @@ class _Handler(BaseHTTPRequestHandler):
         status, payload = reply(body) if callable(reply) else reply
         with server.lock:
             server.open -= 1
+        self._answer(status, payload)
+
+    def _answer(self, status, payload):
+        if status is None:
+            self.close_connection = True
+            return
         data = payload if isinstance(payload, bytes) else json.dumps(payload).encode()
         with suppress(ConnectionError):
             self.send_response(status)
@@ -74,11 +86,15 @@ class _Server(ThreadingHTTPServer):
 
 
 @contextmanager
-def serving(*script):
-    """Each request gets the next reply, and the last one repeats. A reply may be a function of the request's body."""
+def serving(*script, software="someone", listing_faults=()):
+    """Each request gets the next reply, and the last one repeats. A reply may be a function of the request's body.
+
+    The list of models names `software` as their owner, once `listing_faults` are used up.
+    """
     with _Server(("127.0.0.1", 0), _Handler) as server:
         server.script, server.bodies, server.keys, server.lock = list(script), [], set(), threading.Lock()
         server.open = server.most_open = 0
+        server.software, server.listing_faults = software, list(listing_faults)
         server.url = f"http://127.0.0.1:{server.server_port}/v1"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:

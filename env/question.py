@@ -1,14 +1,23 @@
 """A question about a video."""
 
-from collections.abc import Sequence
+import re
 from dataclasses import dataclass
 from string import ascii_uppercase
 
+from ..errors import InputError
 from ..video.subtitles import Subtitles
+from .answer_key import comparable, letters_of, readings, right_letters
 from .answers.text import normalized
+
+__all__ = ["TIME", "Question", "Span", "comparable", "letters_of", "seconds_of", "span_in", "span_text"]
 
 Span = tuple[float, float]
 """A start and an end, in seconds."""
+
+TIME = re.compile(r"(?:[0-9]{1,4}:(?:[0-9]{1,2}:)?[0-9]{1,2}(?:[.,][0-9]+)?|[0-9]+(?:\.[0-9]+)?)")
+"""Seconds, or `[hours:]minutes:seconds[.fraction]`."""
+_LEAST_IOU = 0.5
+"""An answer to a question that asks when is right from this overlap on, which makes accuracy the field's R@0.5."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,7 +28,8 @@ class Question:
     options: tuple[str, ...] = ()
     """The options' texts, without their letters. An open-ended question has none."""
     answer: str | None = None
-    """An option's letter, the reference text of an open-ended question, or None where answers are hidden."""
+    """An option's letter, the reference text of an open-ended question, or None where answers are hidden.
+    An option that is given as its text or its index becomes its letter."""
     other_answers: tuple[str, ...] = ()
     """Answers that are also right: the letters of options that repeat the right one, or further reference texts."""
     hint: str = ""
@@ -36,6 +46,44 @@ class Question:
     `evidence` is on that clock, and `subtitles` are on the file's."""
     usable_duration_s: float | None = None
     """Only this many seconds from the video's start may be sampled; None allows all of it."""
+    frame_rate: float | None = None
+    """Pictures a second, if the video is a folder of frames. It is ignored for a file."""
+
+    def __post_init__(self) -> None:
+        options = self.options
+        if isinstance(options, str) or len(options) == 1 or len(options) > len(ascii_uppercase):
+            raise InputError(f'question {self.id!r} takes a list of 2 to 26 options, like ["red", "blue"], or none')
+        if self.clip is not None and not 0 <= self.clip[0] < self.clip[1]:
+            raise InputError(f"question {self.id!r}: its clip must start at 0 or later, and then end; got {self.clip}")
+        is_settled = self.answer is None or (isinstance(self.answer, str) and self._is_settled(self.answer))
+        if not is_settled or self.other_answers:
+            self._settle_answers()
+        if not isinstance(options, tuple):
+            object.__setattr__(self, "options", tuple(options))
+
+    def _is_settled(self, answer: str) -> bool:
+        if self.options:
+            return len(answer) == 1 and answer in self.letters
+        return answer != ""
+
+    def _settle_answers(self) -> None:
+        """Write each answer as files are read: an option as its letter, a number as text, and nothing as None."""
+        others = [self.other_answers] if isinstance(self.other_answers, str) else self.other_answers
+        given = "" if self.answer is None else str(self.answer).strip()
+        answer, *also_right = self._settled(given) if given else [None]
+        for other in others:
+            also_right += self._settled(str(other).strip())
+        object.__setattr__(self, "answer", answer)
+        object.__setattr__(self, "other_answers", tuple(filter(None, also_right)))
+
+    def _settled(self, answer: str) -> list[str]:
+        if not answer or self._is_settled(answer):
+            return [answer]
+        try:
+            found = readings(answer, [str(option) for option in self.options])
+            return right_letters(answer, found, found.keys())
+        except InputError as error:
+            raise InputError(f"question {self.id!r}: {error}") from error
 
     @property
     def letters(self) -> str:
@@ -48,8 +96,17 @@ class Question:
             return ()
         return tuple(dict.fromkeys((self.answer, *self.other_answers)))
 
+    @property
+    def asks_when(self) -> bool:
+        """Whether the answer is the first span of evidence itself, as in Charades-STA."""
+        return bool(self.evidence) and self.answer == span_text(self.evidence[0])
+
     def is_correct(self, answer: str | None) -> bool:
-        """Whether `answer`, a letter or an open-ended text, is a reference once both are normalized."""
+        """Whether `answer`, a letter or an open-ended text, matches a reference, or overlaps the span asked for."""
+        if answer is not None and self.asks_when:
+            cited = span_in(answer)
+            iou, _iop = self.overlap(cited)
+            return iou >= _LEAST_IOU or cited in self.evidence
         return answer is not None and normalized(answer) in map(normalized, self.references)
 
     def is_evidence(self, time_s: float) -> bool:
@@ -78,17 +135,18 @@ class Question:
         return self.subtitles.at(time_s) if self.subtitles else ""
 
 
-def comparable(text: str) -> str:
-    """Return the form in which two spellings of one option are equal."""
-    return " ".join(text.split()).removesuffix(".").casefold()
+def seconds_of(time: str) -> float:
+    """Convert a text that matches `TIME` to seconds."""
+    parts = time.replace(",", ".").split(":")
+    return sum(float(part) * 60**power for power, part in enumerate(reversed(parts)))
 
 
-def letters_of(text: str, options: Sequence[str]) -> list[str]:
-    """Return the letters of the options whose text is `text`."""
-    lettered_options = list(zip(ascii_uppercase, options))
-    # An exact match comes first, because "Co" and "CO" may both be options.
-    exact = [letter for letter, option in lettered_options if option == text]
-    if exact:
-        return exact
-    wanted = comparable(text)
-    return [letter for letter, option in lettered_options if comparable(option) == wanted]
+def span_in(text: str) -> Span | None:
+    """Return the span that a text names, such as "3.5 to 9 s" or "0:03-0:09". It must hold exactly two times."""
+    times = TIME.findall(text)
+    return (seconds_of(times[0]), seconds_of(times[1])) if len(times) == 2 else None
+
+
+def span_text(span: Span) -> str:
+    start, end = span
+    return f"{round(float(start), 2)} to {round(float(end), 2)}"

@@ -1,67 +1,94 @@
-"""A question's options, from a list, a mapping, columns or its own text; and which of them an answer means."""
+"""A question's options, from a list, a mapping, columns or its own text."""
 
 import re
-from collections.abc import Mapping, Sequence
-from itertools import product
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from string import ascii_lowercase, ascii_uppercase
-from typing import Any, Literal
+from typing import Any
 
-from ..env.question import comparable, letters_of
+from ..env.answer_key import LABEL_WORD, LABELS, LETTER_LABEL
 from ..errors import InputError
+from .markup import without_closing_instruction
 from .rows import Row, as_nested, as_text, brief, field_name
 
-AnswerFormat = Literal["auto", "letter", "text", "index0", "index1"]
-Readings = dict[str, list[str]]
-"""For each answer format that an answer fits, the letters of the options that it then names."""
-
-_OPTION_FIELDS = ("options", "choices", "candidates", "option")
-_FIRST_INDEX = {"index0": 0, "index1": 1}
-"""The number of the first option, in each format that counts them."""
+OPTION_FIELDS = ("options", "choices", "candidates", "option")
+_TEXT_KEYS = ("choice", "text", "option")
+"""Where an option is an object, as in STAR, its text is under one of these."""
 _OPTION_COLUMN = re.compile(r"(?:(?:options?|choices?|opt)[_.]?|answer_(?=[a-z]$)|a(?=\d)|(?=[a-z]$))(\d\d?|[a-z])")
 """A column such as option_1, choice_b, answer_b, a0 or b. The group is its number or letter."""
-_LABEL = r"(?:\({0}\)[.:]?|{0}(?:\)|[.:](?![A-Za-z]\.)))"
-"""The template of an option's label, such as "(A)", "A)", "A." or "A:". The "A." of "A.M." is not one."""
-_LABEL_PREFIXES = [re.compile(_LABEL.format(letter) + r"\s*", re.IGNORECASE) for letter in ascii_uppercase]
-_SECOND_LABEL = re.compile("[Bb][.:)]")
+_SECOND_LABEL = re.compile("[Bb2][.:)]")
+_NEW_LINE = r"\n[ \t]*"
+_AFTER_THE_QUESTION = r"(?<=[?:.\n])[ \t]{0,8}"
+_OPTIONS_HEADING = re.compile(r"(?:Options|Choices):\Z")
+_OPTION_ZERO = re.compile(rf"{_NEW_LINE}{LABEL_WORD} 0")
+
+
+def _inline_labels(template: str, names: Iterable[object], before_first: str, before_later: str) -> list[re.Pattern[str]]:
+    first, *later = (template.format(name) for name in names)
+    return [re.compile(before_first + first), *(re.compile(before_later + label) for label in later)]
+
+
 _INLINE_LAYOUTS = (
-    (r"\n[ \t]*", r"\n[ \t]*"),  # Each option has a line of its own.
-    (r"(?<=[?:.\n])[ \t]{0,8}", r"[,;]?\s"),  # The options run on after the question's end.
+    _inline_labels(LETTER_LABEL, ascii_uppercase, _NEW_LINE, _NEW_LINE),
+    _inline_labels(LABEL_WORD + " {0}[.:)]", ascii_uppercase, _NEW_LINE, _NEW_LINE),
+    _inline_labels(LETTER_LABEL, ascii_uppercase, _AFTER_THE_QUESTION, r"[,;]?\s"),
+    _inline_labels(LETTER_LABEL, ascii_lowercase, _NEW_LINE, _NEW_LINE),
+    _inline_labels(LETTER_LABEL, ascii_lowercase, _AFTER_THE_QUESTION, r"[,;]?\s"),
+    _inline_labels(LABEL_WORD + " {0}[.:)]", range(1, 27), _NEW_LINE, _NEW_LINE),
 )
-"""The ways to write options into a question: what precedes the first label, and what precedes each later one."""
+"""The ways to write options into a question, each as the patterns of its labels in turn."""
 
 
-def given_options(row: Row) -> list[str]:
-    """Return the options as the row lists them, labels included. The list is empty if the row has none."""
-    value = as_nested(row.first(*_OPTION_FIELDS))
+def given_options(row: Row, columns: Sequence[str] | None = None) -> list[str]:
+    """Return the options as the row lists them, labels included. The list is empty if the row has none.
+
+    Args:
+        columns: The row's `option_columns`, if they are known already.
+    """
+    value = as_nested(row.first(*OPTION_FIELDS))
     if value is None:
-        return _in_order(_option_columns(row))
+        columns = option_columns(row) if columns is None else columns
+        texts = [as_text(row[name], "an option") for name in _in_sequence(tuple(columns))]
+        return _without_padding(texts)
     if isinstance(value, dict):
-        return _in_order({field_name(str(key)).strip("().:"): option for key, option in value.items()})
+        named = {field_name(str(key)).strip("().:"): option for key, option in value.items()}
+        return _without_padding([as_text(named[name], "an option") for name in _in_sequence(tuple(named))])
     if isinstance(value, str):
         _, labelled = split_inline(f"\n{value}")
         value = labelled or re.split(r"[\n|]", value)
     if not isinstance(value, list | tuple) or None in value:
         raise InputError(f"options must be a list or a mapping of texts, got {brief(value)}")
+    if value and isinstance(value[0], dict):
+        value = [_text_of(option) for option in value]
     return [as_text(option, "an option") for option in value]
 
 
-def _option_columns(row: Row) -> dict[str, Any]:
-    columns = {
-        name: cell for name, cell in row.items() if name not in _OPTION_FIELDS and _OPTION_COLUMN.fullmatch(name)
-    }
+def _text_of(option: Any) -> Any:
+    if isinstance(option, Mapping):
+        return next((option[key] for key in _TEXT_KEYS if key in option), option)
+    return option
+
+
+def option_columns(names: Iterable[str]) -> tuple[str, ...]:
+    """Return those of a row's fields that each hold one option."""
+    columns = [name for name in names if name not in OPTION_FIELDS and _OPTION_COLUMN.fullmatch(name)]
     # A lone column named x or n is not an option, so a one-letter name counts only near a sequence that starts at a.
     option_letters = ascii_lowercase[: len(columns) + 1] if "a" in columns else ""
-    return {name: cell for name, cell in columns.items() if len(name) > 1 or name in option_letters}
+    return tuple(name for name in columns if len(name) > 1 or name in option_letters)
 
 
-def _in_order(options: Mapping[str, Any]) -> list[str]:
-    """Sort options by the letters or numbers in their names, and drop blank ones from the end."""
-    positions = [_position(name) for name in options]
-    counts_from_one = min(positions, default=0) == 1 and all(name[-1].isdigit() for name in options)
+@lru_cache(maxsize=256)
+def _in_sequence(names: tuple[str, ...]) -> list[str]:
+    """Sort options' names by their letters or numbers."""
+    positions = [_position(name) for name in names]
+    counts_from_one = min(positions, default=0) == 1 and all(name[-1].isdigit() for name in names)
     first = 1 if counts_from_one else 0
-    if sorted(positions) != list(range(first, first + len(options))):
-        raise InputError(f"options must be named in sequence (A, B, … or 0, 1, …), got {brief(list(options))}")
-    texts = [as_text(option, "an option") for _, option in sorted(zip(positions, options.values()))]
+    if sorted(positions) != list(range(first, first + len(names))):
+        raise InputError(f"options must be named in sequence (A, B, … or 0, 1, …), got {brief(list(names))}")
+    return sorted(names, key=_position)
+
+
+def _without_padding(texts: list[str]) -> list[str]:
     while texts and not texts[-1]:
         texts.pop()
     return texts
@@ -79,111 +106,46 @@ def _position(name: str) -> int:
 def without_labels(options: Sequence[str]) -> list[str]:
     """Drop "A. ", "(B)" and the like, but only if every option has its own: "A. Lincoln" may be a name."""
     stripped = []
-    for prefix, option in zip(_LABEL_PREFIXES, options):
-        label = prefix.match(option)
-        if label:
-            stripped.append(option[label.end() :])
-    return stripped if len(stripped) == len(options) else list(options)
+    for label_pattern, option in zip(LABELS, options):
+        label = label_pattern.match(option)
+        if not label:
+            break
+        stripped.append(option[label.end() :])
+    return stripped if len(stripped) == len(options) and any(stripped) else list(options)
 
 
 def split_inline(text: str) -> tuple[str, list[str]]:
-    """Split a question from the labelled options that end it, if any do."""
-    # Most questions have no label B, and this one search rules them out quickly.
+    """Split a question from the labelled options in it, if it has any."""
+    # Most questions have no second label, and this one search rules them out quickly.
     if not _SECOND_LABEL.search(text):
         return text, []
-    for letters, (before_first, before_later) in product((ascii_uppercase, ascii_lowercase), _INLINE_LAYOUTS):
-        labels = _find_labels(text, letters, before_first, before_later)
+    for patterns in _INLINE_LAYOUTS:
+        labels = _find_labels(text, patterns)
         if len(labels) < 2:
             continue
-        question = text[: labels[0].start()].strip().removesuffix("Options:").strip()
-        ends = [label.start() for label in labels[1:]] + [len(text)]
+        question = text[: labels[0].start()].strip()
+        if _OPTION_ZERO.search(question):  # Then "Option 1" is the second, and an answer could mean either.
+            break
+        ends = [label.start() for label in labels[1:]]
         options = [text[label.end() : end].strip() for label, end in zip(labels, ends)]
-        return question, options
+        last_option = without_closing_instruction(text[labels[-1].end() :].strip(), after_options=True)
+        question = _OPTIONS_HEADING.sub("", question).strip()
+        if "\n" in last_option and not any("\n" in option for option in options):
+            # Each option is one line, so what follows the last one belongs to the question.
+            last_option, rest = last_option.split("\n", 1)
+            question = f"{question}\n{rest.strip()}".strip()
+        return question, [*options, last_option.strip()]
     return text, []
 
 
-def _find_labels(text: str, letters: str, before_first: str, before_later: str) -> list[re.Match[str]]:
-    """Find the label of each letter in turn, until one is missing."""
+def _find_labels(text: str, patterns: Sequence[re.Pattern[str]]) -> list[re.Match[str]]:
+    """Find each label in turn, until one is missing."""
     labels = []
-    before = before_first
     position = 0
-    for letter in letters:
-        label = re.compile(before + _LABEL.format(letter)).search(text, position)
+    for pattern in patterns:
+        label = pattern.search(text, position)
         if not label:
             break
         labels.append(label)
-        before = before_later
         position = label.end()
     return labels
-
-
-def readings(answer: str, options: Sequence[str], answer_format: str) -> Readings:
-    """Return every way to read `answer` that the format allows. Raise `InputError` if there is none."""
-    every_way = {
-        "text": letters_of(answer, options),
-        "letter": _read_as_letter(answer, options),
-        **_read_as_index(answer, options),
-    }
-    found = {name: letters for name, letters in every_way.items() if letters and answer_format in ("auto", name)}
-    if not found:
-        tried = "a letter, an index or text" if answer_format == "auto" else answer_format
-        raise InputError(
-            f"answer {brief(answer)} names none of the options {brief(list(options))} as {tried}; "
-            "correct it, or set answer_format"
-        )
-    return found
-
-
-def _read_as_letter(answer: str, options: Sequence[str]) -> list[str]:
-    """Read "B", "(B)" or "B. red", in which the text after the label must be that option's."""
-    letters = ascii_uppercase[: len(options)]
-    letter = answer.removeprefix("(")[:1].upper()
-    if not letter or letter not in letters:
-        return []
-    index = letters.index(letter)
-    label = _LABEL_PREFIXES[index].match(answer)
-    if label:
-        rest = answer[label.end() :]
-        fits = not rest or comparable(rest) == comparable(options[index])
-    else:
-        fits = len(answer) == 1
-    return [letter] if fits else []
-
-
-def _read_as_index(answer: str, options: Sequence[str]) -> Readings:
-    """Read a whole number, which a spreadsheet may have written as 2.0 or 2,00."""
-    number = re.fullmatch(r"(\d{1,3})(?:[.,]0{1,2})?", answer)
-    if not number:
-        return {}
-    found = {}
-    for name, first in _FIRST_INDEX.items():
-        index = int(number[1]) - first
-        if 0 <= index < len(options):
-            found[name] = [ascii_uppercase[index]]
-    return found
-
-
-def consistent_formats(answers: Sequence[Readings]) -> set[str]:
-    """Return the formats that fit a whole file: one 0 among its answers shows that 1 is the second option.
-
-    Letters and texts may be mixed in a file, but its indices all count from the same number.
-    """
-    fitting_every_answer = {"letter", "text", *_FIRST_INDEX}.intersection(*answers)
-    if fitting_every_answer:
-        return fitting_every_answer
-    numeric_answers = [answer for answer in answers if answer.keys() & _FIRST_INDEX]
-    fitting_every_number = set(_FIRST_INDEX).intersection(*numeric_answers)
-    return {"letter", "text"} | fitting_every_number
-
-
-def right_letters(answer: str, found: Readings, formats: set[str]) -> list[str]:
-    """Return the letters that `answer` names in the file's `formats`. Raise `InputError` if the formats disagree."""
-    meanings = {name: letters for name, letters in found.items() if name in formats}
-    letter_sets = [set(letters) for letters in meanings.values()]
-    if letter_sets and set.intersection(*letter_sets):
-        return min(meanings.values(), key=len)
-    ways = ", ".join(f"{'/'.join(letters)} as {name}" for name, letters in (meanings or found).items())
-    raise InputError(
-        f"answer {brief(answer)} is ambiguous in this file ({ways}); set answer_format to letter, text, "
-        "index0 (0 is the first option) or index1 (1 is the first option)"
-    )

@@ -4,7 +4,7 @@ import ast
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import PurePath
@@ -14,29 +14,46 @@ from ..errors import InputError
 
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 """A NUL, or half of a surrogate pair."""
+_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
+_NUMPY_TEXTS = re.compile(rf"\[(?:(?:{_QUOTED.pattern})\s+)+(?:{_QUOTED.pattern})\]")
+"""An array of texts as NumPy prints it, without commas. pandas writes a parquet file's lists so into a table."""
+_AS_WRITTEN = json.JSONDecoder(parse_float=str)
 _BRIEF_CHARACTERS = 200
 
 
 class Row(dict[str, Any]):
     """Fields under their names in snake case: `Video Path` is `video_path`."""
 
+    __slots__ = ()
+
     @classmethod
-    def of(cls, pairs: Iterable[tuple[str, Any]]) -> "Row":
-        """Make a row from fields as a file names them. A field with a blank name is dropped."""
-        renamed = ((field_name(str(key)), value) for key, value in pairs)
-        return cls(unique((name, value) for name, value in renamed if name))
+    def of(cls, fields: Mapping[Any, Any]) -> "Row":
+        """Make a row from fields as a file names them."""
+        return cls.from_cells(field_names(tuple(fields)), fields.values())
+
+    @classmethod
+    def from_cells(cls, names: Sequence[str], cells: Collection[Any]) -> "Row":
+        """Make a row from `field_names` and their values. A field with a blank name is dropped."""
+        row = cls(zip(names, cells))
+        if len(row) < len(names) or "" in row:
+            return cls(unique([(name, cell) for name, cell in zip(names, cells) if name]))
+        return row
 
     def first(self, *names: str) -> Any:
         """Return the value of the first of these fields that is filled in, or None."""
         for name in names:
             value = self.get(name)
-            if value not in (None, ""):
+            if value is not None and value != "":
                 return value
         return None
 
     def text(self, *names: str) -> str:
         """Return the text of the first of these fields that is filled in, or the empty string."""
-        return as_text(self.first(*names), names[0])
+        for name in names:
+            value = self.get(name)
+            if value is not None and (text := as_text(value, name)):
+                return text
+        return ""
 
     def required(self, *names: str) -> str:
         """Like `text`, but raise `InputError` if none of the fields is filled in."""
@@ -46,12 +63,9 @@ class Row(dict[str, Any]):
             raise InputError(f"{wanted} is missing or empty; fill it in (the fields here: {brief(list(self))})")
         return text
 
-    def seconds(self, name: str) -> float | None:
-        return as_seconds(self[name], name) if self.text(name) else None
-
-    def items_of(self, name: str) -> list[Any]:
-        """Return a field as a list, whether it holds a list, a single value or nothing."""
-        value = as_nested(self.first(name))
+    def items_of(self, *names: str) -> list[Any]:
+        """Return the first filled field as a list, whether it holds a list, a single value or nothing."""
+        value = as_nested(self.first(*names))
         if value is None:
             return []
         if isinstance(value, list | tuple):
@@ -66,47 +80,71 @@ def field_name(key: str) -> str:
     return "_".join(words)
 
 
-def unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+@lru_cache(maxsize=1024)
+def field_names(keys: tuple[Any, ...]) -> tuple[str, ...]:
+    return tuple(field_name(str(key)) for key in keys)
+
+
+def unique(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:
     """Make a dict, and raise `InputError` if a key occurs twice with different values."""
-    fields: dict[str, Any] = {}
-    for key, value in pairs:
-        first_value = fields.setdefault(key, value)
-        # Identity is tested first because NaN does not equal itself.
-        if first_value is not value and first_value != value:
-            raise InputError(f"{brief(key)} occurs twice with different values; rename or remove one")
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        for key, value in pairs:
+            # Identity is tested first because NaN does not equal itself.
+            if fields[key] is not value and fields[key] != value:
+                raise InputError(f"{brief(key)} occurs twice with different values; rename or remove one")
     return fields
+
+
+def is_filled(value: Any) -> bool:
+    """Whether a cell holds anything. NaN is how pandas leaves one empty."""
+    if isinstance(value, str):
+        return value.strip() not in ("", "[]", "{}")
+    if isinstance(value, float):
+        return not math.isnan(value)
+    return value is not None and value != [] and value != {}
 
 
 def as_text(value: Any, name: str) -> str:
     """Return a cell as text; a missing value gives the empty string. `name` is the field that an error names."""
-    if isinstance(value, PurePath):
-        return str(value)
     if isinstance(value, str):
-        if _NOT_TEXT.search(value):
+        if not value.isprintable() and _NOT_TEXT.search(value):
             raise InputError(f"{name} holds a NUL or half a Unicode character: {brief(value)}; remove it")
         return value.strip()
-    if value is None or (isinstance(value, float) and math.isnan(value)):
+    if isinstance(value, bool):
+        return json.dumps(value)
+    if isinstance(value, int | PurePath):
+        return str(value)
+    if isinstance(value, float):
+        return "" if math.isnan(value) else json.dumps(value)
+    if value is None:
         return ""
-    if not isinstance(value, int | float):
-        raise InputError(f"{name} must be text, got {brief(value)}")
-    return json.dumps(value)
-
-
-def as_seconds(value: Any, name: str) -> float:
-    with suppress(ValueError):
-        seconds = float(as_text(value, name))
-        if math.isfinite(seconds):
-            return seconds
-    raise InputError(f"{name} must be seconds, written like 12.5, got {brief(value)}")
+    raise InputError(f"{name} must be text, got {brief(value)}")
 
 
 def as_nested(value: Any) -> Any:
-    """Parse a cell that holds a list or a mapping, as JSON or as Python prints it. Return other values unchanged."""
-    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
-        with suppress(ValueError, RecursionError):
-            return json.loads(value, parse_float=str)
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return ast.literal_eval(value.strip())
+    """Parse a cell that holds a list or a mapping, as JSON, Python or NumPy prints it. Other values are unchanged."""
+    if not isinstance(value, str) or not value.lstrip().startswith(("[", "{")):
+        return value
+    text = value.strip()
+    # Most of what Python prints is JSON but for its quotes, and JSON is parsed ten times as fast.
+    has_only_single_quotes = '"' not in text and "\\" not in text
+    with suppress(ValueError, RecursionError):
+        return _AS_WRITTEN.decode(text.replace("'", '"') if has_only_single_quotes else text)
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        if _NUMPY_TEXTS.fullmatch(text):
+            return [ast.literal_eval(item) for item in _QUOTED.findall(text)]
+        return ast.literal_eval(text)
+    return value
+
+
+def nested_get(value: Any, *keys: str) -> Any:
+    """Follow `keys` down through nested mappings. Return None where the path ends early."""
+    for key in keys:
+        value = as_nested(value)
+        if not isinstance(value, dict):
+            return None
+        value = value.get(key)
     return value
 
 

@@ -4,11 +4,10 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
+from ..video.folders import is_video
 from .files import read_mapping
-
-_AnyPath = TypeVar("_AnyPath", str, Path)
 
 
 @dataclass(kw_only=True)
@@ -21,14 +20,20 @@ class Source:
     hints: bool
     """Whether a benchmark's written evidence is shown with each question."""
     _companions: dict[str, dict[str, Any]] = field(default_factory=dict)
+    _videos: dict[tuple[str, ...], str] = field(default_factory=dict)
 
-    def video(self, names: Sequence[str], *folders: str) -> str:
+    def video(self, names: Sequence[str], folders: Sequence[str]) -> str:
         """Look for a video under any of `names`, in the folder of videos and then in its subfolders `folders`.
 
         If there is none, return the first place looked in, so that the error about the missing file names it.
         """
-        candidates = [os.path.join(self.videos, folder, name) for folder in ("", *folders) for name in names]
-        return _first_existing(candidates) or candidates[0]
+        key = (*names, *folders)
+        if key not in self._videos:
+            root = str(self.videos)
+            tidy_names = [name.replace("\\", "/") for name in names]
+            candidates = [os.path.join(root, folder, name) for folder in ("", *folders) for name in tidy_names]
+            self._videos[key] = next(filter(is_video, candidates), candidates[0])
+        return self._videos[key]
 
     def subtitle(self, name: str) -> Path:
         """Look for a subtitle file. If there is none, return the first place looked in."""
@@ -49,5 +54,5 @@ class Source:
         return [self.path.parent, self.videos, self.videos.parent, self.path.parent.parent]
 
 
-def _first_existing(paths: Sequence[_AnyPath]) -> _AnyPath | None:
+def _first_existing(paths: Sequence[Path]) -> Path | None:
     return next((path for path in paths if os.path.isfile(path)), None)

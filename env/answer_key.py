@@ -69,7 +69,7 @@ def readings(answer: str, options: Sequence[str], answer_format: str = "auto") -
 
 
 def _read_as_letter(answer: str, options: Sequence[str], may_differ: bool) -> list[str]:
-    """Read "B", "(B)" or "B. red". The text after a label is that option's or, with `may_differ`, at least no other's."""
+    """Read "B", "(B)" or "B. red". The text after a label is that option's or, with `may_differ`, no other's."""
     if len(answer) == 1:
         letter = answer.upper()
         return [letter] if letter in ascii_uppercase[: len(options)] else []

@@ -7,7 +7,7 @@ from string import ascii_uppercase
 from ..errors import InputError
 from ..video.subtitles import Subtitles
 from .answer_key import comparable, letters_of, readings, right_letters
-from .answers.text import normalized
+from .answers.text import matches
 
 __all__ = ["TIME", "Question", "Span", "comparable", "letters_of", "seconds_of", "span_in", "span_text"]
 
@@ -107,7 +107,7 @@ class Question:
             cited = span_in(answer)
             iou, _iop = self.overlap(cited)
             return iou >= _LEAST_IOU or cited in self.evidence
-        return answer is not None and normalized(answer) in map(normalized, self.references)
+        return answer is not None and matches(answer, self.references)
 
     def is_evidence(self, time_s: float) -> bool:
         """Whether the time lies in a span of evidence. A span leaves out its end, unless it is a single instant."""

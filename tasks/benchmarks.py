@@ -277,7 +277,12 @@ _LVBENCH = Layout(
     categories=_named("question_type"),
     others="time_reference video_info key",
 )
-_MLVU = Layout(has="video duration question_type candidates", benchmark="mlvu", derive=_mlvu, others="task_type prefix")
+_MLVU = Layout(
+    has="video duration question_type candidates",
+    benchmark="mlvu",
+    derive=_mlvu,
+    others="task_type prefix scoring_points",
+)
 _VIDEOESPRESSO = Layout(
     has="video_path task correct_answer",
     benchmark="videoespresso",

@@ -98,6 +98,7 @@ def fields_of(names: tuple[str, ...]) -> Fields:
         "ends": tuple(filter(_END.fullmatch, names)),
     }
     read = {*OPTION_FIELDS, *_RARE_FIELDS, *_OTHER_FIELDS}.union(*found.values())
+    read.difference_update(found["questions"][1:])
     unread = tuple(name for name in names if name not in read and not _DESCRIPTIVE.fullmatch(name))
     return Fields(**found, has_rare=bool(among(_RARE_FIELDS)), unread=unread)
 

@@ -19,6 +19,7 @@ from .distractors import with_distractors
 from .files import read_mapping
 from .parts import absolute, distinct_names, question_files, require_one_split
 from .reading import FileReader, SubtitleUse
+from .rows import field_name
 from .source import Source
 from .videos import require_videos, with_videos
 
@@ -46,7 +47,7 @@ class DataConfig(Plugins):
     data: str | tuple[str, ...]
     """Question files (CSV, JSON, JSON lines or parquet), quoted globs, or folders of a set's parts. Several mix."""
     videos: str | tuple[str, ...] | None = None
-    """The folder of videos, or one for each entry of data; by default the question file's own."""
+    """The folder of videos, or one for each entry of data and then eval_data. Default: the question file's own."""
     data_weights: tuple[Positive, ...] = ()
     """Each entry's share of training, and of max_questions. Default: every question counts once."""
     reader: str | None = None
@@ -87,10 +88,11 @@ class DataConfig(Plugins):
                 object.__setattr__(self, name, paths[0] if paths else None)
         if not self.data:
             raise InputError("data names no question file; give one")
-        for name in ("videos", "data_weights"):
-            values = getattr(self, name)
-            if isinstance(values, tuple) and values and len(values) != len(self.entries):
-                raise InputError(f"{name} has {len(values)} values and data has {len(self.entries)}; give one for each")
+        count = len(self.entries)
+        if self.data_weights and len(self.data_weights) != count:
+            raise InputError(f"data_weights has {len(self.data_weights)} values for {count} in data; give one for each")
+        if isinstance(self.videos, tuple) and len(self.videos) not in (count, count + 1):
+            raise InputError(f"videos has {len(self.videos)} folders for {count} in data; give one, or one for each")
 
     @property
     def entries(self) -> tuple[str, ...]:
@@ -102,11 +104,8 @@ class DataConfig(Plugins):
         return ", ".join(self.entries)
 
     def held_out(self, data: str) -> "DataConfig":
-        """Return settings that read another file in the same way, without those that hold for these files alone.
-
-        If each entry has its own folder of videos, the other file takes the first one.
-        """
-        videos = self.videos[0] if isinstance(self.videos, tuple) else self.videos
+        """Return settings that read another file in the same way, without those that hold for these files alone."""
+        videos = self.videos[len(self.entries) :] if isinstance(self.videos, tuple) else self.videos
         return replace(self, data=data, videos=videos, answers_file=None, max_questions=None, data_weights=())
 
     def load(self) -> list[Question]:
@@ -215,7 +214,7 @@ def _read_files(config: DataConfig) -> tuple[list[Question], int]:
                 answer_format=config.answer_format,
                 answers=answers,
                 subtitles=config.subtitles,
-                ignore_fields=config.ignore_fields,
+                ignore_fields=set(map(field_name, config.ignore_fields)),
                 skip_bad_rows=config.skip_bad_rows,
             )
             questions_of[path] = reader.read()

@@ -67,9 +67,10 @@ def sample(questions: Sequence[Question], count: int, weights: Mapping[str, floa
 def weighted(questions: Sequence[Question], weights: Mapping[str, float], seed: int | None) -> list[Question]:
     """Repeat questions until each entry has its share. None is left out, and an entry's are repeated evenly."""
     by_entry = _by_entry(questions, weights)
-    if by_entry.keys() != weights.keys():
-        empty = ", ".join(name for name in weights if name not in by_entry)
-        raise InputError(f"data_weights gives a share to {empty}, of which no question is left; remove it from data")
+    if not by_entry.keys() <= weights.keys():
+        raise InputError("data_weights applies only to the questions of data, and others were given; remove it")
+    for entry in weights.keys() - by_entry.keys():
+        logger.warning(printable(f"No question of {entry} is left to train on, so the others take its share"))
     per_weight = max(len(indices) / weights[entry] for entry, indices in by_entry.items())
     if per_weight * sum(weights.values()) > _MAX_WEIGHTED:
         raise InputError(f"data_weights would repeat questions to over {_MAX_WEIGHTED:,}; make them more even")

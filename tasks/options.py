@@ -23,7 +23,9 @@ _OPTIONS_HEADING = re.compile(r"(?:Options|Choices):\Z")
 _OPTION_ZERO = re.compile(rf"{_NEW_LINE}{LABEL_WORD} 0")
 
 
-def _inline_labels(template: str, names: Iterable[object], before_first: str, before_later: str) -> list[re.Pattern[str]]:
+def _inline_labels(
+    template: str, names: Iterable[object], before_first: str, before_later: str
+) -> list[re.Pattern[str]]:
     first, *later = (template.format(name) for name in names)
     return [re.compile(before_first + first), *(re.compile(before_later + label) for label in later)]
 

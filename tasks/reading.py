@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
@@ -19,7 +19,7 @@ from .fields import ID_FIELDS, fields_of, may_bound_the_video
 from .files import read_rows
 from .layout import Layout, first_fitting
 from .nesting import Rows
-from .rows import Row, brief, field_name, is_filled, located
+from .rows import Row, brief, is_filled, located
 from .source import Source
 from .training_sets import TRAINING_SETS
 from .videos import unwrap_media
@@ -53,7 +53,8 @@ class FileReader:
     answer_format: AnswerFormat
     answers: Mapping[str, Any]
     subtitles: SubtitleUse
-    ignore_fields: Iterable[str]
+    ignore_fields: Collection[str]
+    """In snake case."""
     skip_bad_rows: bool
 
     bad_rows: int = 0
@@ -95,7 +96,7 @@ class FileReader:
         return chain(first_rows, rows)
 
     def _without_ignored(self, rows: Rows) -> Rows:
-        ignored = set(map(field_name, self.ignore_fields))
+        ignored = self.ignore_fields
         if not ignored:
             return rows
         return ((place, Row(pair for pair in row.items() if pair[0] not in ignored)) for place, row in rows)
@@ -144,7 +145,7 @@ class FileReader:
     def _note_unread(self, row: Row) -> None:
         known = self._layout.known_fields if self._layout else ()
         for name in fields_of(tuple(row)).unread:
-            if name in known or not is_filled(row[name]):
+            if name in known or name in self.ignore_fields or not is_filled(row[name]):
                 continue
             if may_bound_the_video(name, row[name]):
                 raise _FileError(

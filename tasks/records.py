@@ -9,6 +9,7 @@ from typing import Any
 
 from ..env import Question
 from ..errors import InputError
+from ..files import whole_file
 from ..progress import progress
 from .drafts import draft_of
 from .fields import ID_FIELDS
@@ -58,18 +59,13 @@ def write_questions(path: str | Path, questions: Sequence[Question]) -> None:
     """Write JSON lines. Paths below the file's folder are made relative, so that the folder can be moved."""
     folder = Path(path).absolute().parent
     folder.mkdir(parents=True, exist_ok=True)
-    draft = folder / f".{Path(path).name}.{os.getpid()}"
-    try:
-        with draft.open("w", encoding="utf-8") as file:
-            for question in progress(questions, "Writing questions", "question"):
-                record = question_record(question)
-                for name in ("video_path", "subtitle_path"):
-                    if name in record:
-                        record[name] = _relative_if_below(record[name], folder)
-                file.write(json.dumps(record, ensure_ascii=False) + "\n")
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with whole_file(Path(path)) as file:
+        for question in progress(questions, "Writing questions", "question"):
+            record = question_record(question)
+            for name in ("video_path", "subtitle_path"):
+                if name in record:
+                    record[name] = _relative_if_below(record[name], folder)
+            file.write(json.dumps(record, ensure_ascii=False) + "\n")
 
 
 def _relative_if_below(path: str, folder: Path) -> str:

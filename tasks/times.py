@@ -51,7 +51,11 @@ def clip_of(row: Row, start_fields: Sequence[str], end_fields: Sequence[str]) ->
     start = _agreed_seconds(row, start_fields)
     end = _agreed_seconds(row, end_fields)
     given = " and ".join(name for name in (*start_fields, *end_fields) if is_filled(row[name]))
-    if pair := as_pair(row.get("clip")):
+    if is_filled(row.get("clip")):
+        pair = as_pair(row["clip"])
+        if pair is None:
+            remedy = "or use --ignore_fields clip"
+            raise InputError(f"clip is {brief(row['clip'])}; give a start and an end like [1.5, 4], {remedy}")
         if given:
             raise InputError(f"clip and {given} both bound the video; remove one, or name it in ignore_fields")
         given = "clip"
@@ -76,7 +80,7 @@ def _agreed_seconds(row: Row, names: Sequence[str]) -> float | None:
 def evidence_of(row: Row, names: Sequence[str], clip: Span | None) -> tuple[Span, ...]:
     """Read the spans that show the answer, and put them on the clip's clock."""
     value = as_nested(row.first(*names))
-    if not is_filled(value) or isinstance(value, str):
+    if not is_filled(value) or (isinstance(value, str) and not as_pair(value)):
         return ()  # Prose under this name is somebody's own note.
     pairs = [as_pair(span) for span in row.items_of(*names)]
     spans = []

@@ -237,7 +237,7 @@ def test_mlvu_averages_over_tasks(write, load, caplog):
     assert "4_count_3 is not among its options" in caplog.text
     assert load("json/[24]_*.json") == questions[:5]
     scores = official_scores(questions, {"2_needle_1": "D", "4_count_1": "C", "4_count_2": "B", "4_count_3": "A"})
-    assert (scores["metric"], scores["score"]) == ("M-Avg", (1 + 1 / 4) / 2)
+    assert (scores["metric"], scores["score"]) == ("M-Avg", (1 + 1 / 3) / 2)
 
 
 def test_mlvu_test_set_and_hub_copy(load, tmp_path):

@@ -158,7 +158,7 @@ def test_an_answer_given_as_text_accepts_each_option_with_that_text(load):
         ("q.csv", TABLE + "008,b.mp4,Why?,x,y", "line 3: 5 cells"),
         ("q.csv", TABLE + '008,b.mp4,"Why?,x,y,z,A\n', "line 3: not valid CSV"),
         ("q.csv", TABLE.encode("cp1252"), "line 2: not UTF-8"),
-        ("q.csv", "id,prompt\n1,Why?\n", "no header"),
+        ("q.csv", "id,text\n1,Why?\n", "no header"),
         ("q.parquet", "PAR1", "not a readable parquet"),
         ("q.xlsx", "", "save it as .csv"),
     ],
@@ -202,7 +202,7 @@ def test_missing_videos_are_listed(load, tmp_path):
 def test_subset_limit_and_answers_file(load, tmp_path):
     rows = [ROW | {"id": kind + name, "category": kind, "answer": None} for kind in "xy" for name in "12"]
     (tmp_path / "key.json").write_text('{"y1": "C"}')
-    (question,) = load(rows, subset="category=Y", max_questions=1, answers_file=str(tmp_path / "key.json"))
+    (question,) = load(rows, subset="category=Y", max_questions=1, data_seed=None, answers_file=str(tmp_path / "key.json"))
     assert (question.id, question.answer) == ("y1", "C")
     with pytest.raises(InputError, match=r"'z' matches no question.*category=x, category=y"):
         load(rows, subset="x,z")

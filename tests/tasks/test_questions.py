@@ -202,7 +202,9 @@ def test_missing_videos_are_listed(load, tmp_path):
 def test_subset_limit_and_answers_file(load, tmp_path):
     rows = [ROW | {"id": kind + name, "category": kind, "answer": None} for kind in "xy" for name in "12"]
     (tmp_path / "key.json").write_text('{"y1": "C"}')
-    (question,) = load(rows, subset="category=Y", max_questions=1, data_seed=None, answers_file=str(tmp_path / "key.json"))
+    (question,) = load(
+        rows, subset="category=Y", max_questions=1, data_seed=None, answers_file=str(tmp_path / "key.json")
+    )
     assert (question.id, question.answer) == ("y1", "C")
     with pytest.raises(InputError, match=r"'z' matches no question.*category=x, category=y"):
         load(rows, subset="x,z")

@@ -1,12 +1,14 @@
-"""Load a LoRA onto its base model, and merge it into the model's weights."""
+"""A model with a LoRA, and how that is merged into the model's weights."""
 
 from functools import cache
 from typing import Any
 
 import torch
-from peft import PeftModel
+from peft import LoraConfig, PeftModel
 from peft.tuners import lora
 from peft.tuners.tuners_utils import BaseTunerLayer
+
+from ..storage.base_model import save_base_hash
 
 _ADAPTER = "default"
 _DROPPED_VALUES = 2**16
@@ -15,27 +17,46 @@ _NOISE_LENGTH = 262_139
 """A prime, so that the noise repeats out of step with the rows of any matrix."""
 
 
-def load_lora(network: Any, name: str) -> PeftModel:
-    """`network` with the LoRA from a folder or the hub. The adapters are trainable, in the network's precision."""
-    model = PeftModel.from_pretrained(
-        network, name, is_trainable=True, autocast_adapter_dtype=False, torch_device=str(network.device)
-    )
-    _untie_adapted_ends(network)
-    return model
+class Lora(PeftModel):
+    """A network with trainable adapters in its own precision. It is saved with the hash of its base model."""
+
+    def __init__(self, network: Any, config: LoraConfig, base_hash: str | None) -> None:
+        """A network that was not loaded from files has no `base_hash`."""
+        config.base_model_name_or_path = network.name_or_path or None
+        super().__init__(network, config, autocast_adapter_dtype=False)
+        for head in network.lm_head.modules():  # With ensure_weight_tying, peft makes a head with these two swapped.
+            if isinstance(head, torch.nn.Linear):
+                head.out_features, head.in_features = head.weight.shape
+        self.base_hash = base_hash
+        self.adapter_weights = {
+            name for name, weight in self.state_dict(keep_vars=True).items() if weight.requires_grad
+        }
+        """The names of the weights that are saved. Training may freeze some of them later."""
+        self.replaced_weights: list[str] = []
+        """The base model's weights that the LoRA's folder gave other values. They are not saved again."""
+
+    def save_pretrained(self, save_directory: str, *args: Any, **options: Any) -> None:
+        super().save_pretrained(save_directory, *args, **{"save_embedding_layers": False} | options)
+        if self.base_hash:
+            save_base_hash(self.base_hash, save_directory)
 
 
 @torch.no_grad()
 def merge_lora(model: PeftModel) -> Any:
     """Fold the adapters into the base model's weights, in place, and return that model."""
-    network = model.get_base_model()
-    _untie_adapted_ends(network)
+    network: Any = model.get_base_model()
+    untie_adapted_ends(network)
     for name, layer in list(network.named_modules()):
-        if isinstance(layer, lora.Linear | lora.Embedding) and not layer.lora_bias[_ADAPTER]:
+        if isinstance(layer, lora.LoraLayer):
             base: Any = layer.get_base_layer()
             base.weight.copy_(merged_weight(layer))
+            if getattr(base, "bias", None) is not None:
+                base.bias.copy_(merged_bias(layer))
             network.set_submodule(name, base)
-    # peft merges the rarer things that are left, such as convolutions and modules that were saved whole.
-    return model.merge_and_unload()  # pyright: ignore[reportCallIssue]
+    model.merge_and_unload()  # This leaves peft the modules that were trained whole.  # pyright: ignore[reportCallIssue]
+    if network.get_input_embeddings().weight is not network.lm_head.weight:
+        _declare_untied(network)
+    return network
 
 
 @torch.no_grad()
@@ -50,9 +71,40 @@ def merged_weight(layer: Any) -> torch.Tensor:
         exact = layer.lora_variant[_ADAPTER].merge_safe(layer, _ADAPTER, weight.to(torch.float32, copy=True))
     else:
         exact = weight.float() + layer.get_delta_weight(_ADAPTER)
-    if weight.dtype == torch.bfloat16:
-        return _round_stochastically(exact)
-    return exact.to(weight.dtype)
+    return _rounded(exact, weight.dtype)
+
+
+@torch.no_grad()
+def merged_bias(layer: Any) -> torch.Tensor:
+    """A new tensor that holds the bias of a LoRA layer, with that of its adapter added if it has one."""
+    bias = layer.get_base_layer().bias
+    if not layer.lora_bias[_ADAPTER]:
+        return bias.clone()
+    return _rounded(bias.float() + layer.lora_B[_ADAPTER].bias * layer.scaling[_ADAPTER], bias.dtype)
+
+
+def untie_adapted_ends(network: Any) -> None:
+    """A LoRA on the head or the embedding changes only one of the two, so they can no longer share a weight."""
+    if isinstance(network.get_input_embeddings(), BaseTunerLayer) or isinstance(network.lm_head, BaseTunerLayer):
+        untie(network)
+
+
+def untie(network: Any) -> None:
+    """Give the head a weight of its own, if it shares the embedding's."""
+    head = network.lm_head
+    if network.get_input_embeddings().weight is head.weight:
+        base: Any = head.get_base_layer() if isinstance(head, BaseTunerLayer) else head
+        base.weight = torch.nn.Parameter(base.weight.detach().clone(), requires_grad=base.weight.requires_grad)
+        _declare_untied(network)
+
+
+def _declare_untied(network: Any) -> None:
+    network.config.tie_word_embeddings = False
+    network.config.get_text_config().tie_word_embeddings = False
+
+
+def _rounded(exact: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    return _round_stochastically(exact) if dtype == torch.bfloat16 else exact.to(dtype)
 
 
 def _round_stochastically(exact: torch.Tensor) -> torch.Tensor:
@@ -71,16 +123,3 @@ def _noise(device: torch.device) -> torch.Tensor:
     generator = torch.Generator().manual_seed(0)
     noise = torch.randint(_DROPPED_VALUES, (_NOISE_LENGTH,), generator=generator, dtype=torch.int32, device="cpu")
     return noise.to(device)
-
-
-def _untie_adapted_ends(network: Any) -> None:
-    """A LoRA on the head or the embedding changes only one of the two, so they can no longer share a weight."""
-    embedding = network.get_input_embeddings()
-    head = network.get_output_embeddings()
-    adapted = isinstance(embedding, BaseTunerLayer) or isinstance(head, BaseTunerLayer)
-    if not adapted or embedding.weight is not head.weight:
-        return
-    base: Any = head.get_base_layer() if isinstance(head, BaseTunerLayer) else head
-    base.weight = torch.nn.Parameter(base.weight.detach().clone(), requires_grad=base.weight.requires_grad)
-    network.config.tie_word_embeddings = False
-    network.config.get_text_config().tie_word_embeddings = False

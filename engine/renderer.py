@@ -1,23 +1,26 @@
 """The one place where observations and replies become token ids, for SFT, RL and evaluation alike."""
 
-import json
 import re
 from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
-from tokenizers import Tokenizer
+from jinja2 import TemplateError
 
 from ..env import Frame, Observation
 from ..env.protocol import answer_reply
 from ..errors import InputError
 from .models.families import Family
 from .sequences import Example, Tokens
+from .vocabulary import Vocabulary
 
 _SLOT = "\ue000"
 """Stands for a message's text while the chat template is applied; a private-use character."""
-_CALL_TAGS = ("<tool_call>", "</tool_call>")
-_THINK_TAGS = ("<think>", "</think>")
+_BLOCKS = ("think", "summarize", "subjects", "select", "tool_call", "answer", "interval")
+_TAGS = frozenset(tag for name in _BLOCKS for tag in (f"<{name}>", f"</{name}>"))
+_THINK_TAGS = frozenset(("<think>", "</think>"))
+_BLOCK = re.compile(r"(?P<opening><(?P<name>\w+)>).*?(?:(?P<closing></(?P=name)>)|\Z)", re.DOTALL)
+"""A block of a reply ends at its first closing tag, so any other tag inside it is text."""
 
 
 class Renderer:
@@ -26,23 +29,18 @@ class Renderer:
     def __init__(self, family: Family, think_token: bool = False) -> None:
         self.family = family
         self.tokenizer = family.processor.tokenizer
-        self._added = self.tokenizer.added_tokens_decoder
-        serialized = self.tokenizer.backend_tokenizer.to_str()
-        self._with_markup = Tokenizer.from_str(serialized)
-        self._without_markup = Tokenizer.from_str(json.dumps(json.loads(serialized) | {"added_tokens": []}))
-        for tokenizer in (self._with_markup, self._without_markup):
-            tokenizer.no_padding()
-            tokenizer.no_truncation()
-        self._text = lru_cache(maxsize=4096)(self._encode_text)
-        self._markup = lru_cache(maxsize=64)(self._encode_markup)
+        # A model that has a tag as one token was trained to write it, unless it only inherited Qwen3's <think>.
+        special = {token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special}
+        inherited = _THINK_TAGS - special if family.inherits_think_token and not think_token else set()
+        self.vocabulary = Vocabulary(self.tokenizer, _TAGS - inherited)
+        self.tags = self.vocabulary.tags
+        """The protocol's tags that the model writes as one added token."""
+        self._text = lru_cache(maxsize=4096)(self.vocabulary.encode_text)
+        self._markup = lru_cache(maxsize=64)(self.vocabulary.encode_markup)
         self._opening = lru_cache(maxsize=64)(self._split_opening)
         self._answers = lru_cache(maxsize=1024)(self._split_answers)
         self._grid = lru_cache(maxsize=256)(family.grid)
         self._placeholder = self._markup(family.processor.image_token)[0]
-
-        wanted = (*_CALL_TAGS, *_THINK_TAGS) if think_token else _CALL_TAGS
-        self.tags = {each.content: i for i, each in self._added.items() if each.content in wanted and not each.special}
-        """The protocol's tags that the model writes as one added token."""
 
         *_, self._closing = self._template("system", "user", add_generation_prompt=True)
         if "<think>" in self._closing:
@@ -50,7 +48,7 @@ class Renderer:
         *_, before_reply, after_reply = self._template("system", "user", "assistant")
         self._reply_lead = before_reply.removeprefix(self._closing)
         self.stop_id = self._markup(after_reply)[0]
-        if self.stop_id not in self._added:
+        if self.stop_id not in self.vocabulary.markup_ids:
             raise InputError(
                 "the model's chat template does not end a reply with a special token; use its original one"
             )
@@ -75,14 +73,17 @@ class Renderer:
     def reply(self, text: str) -> list[int]:
         """A teacher's reply as the model would write it. Sampled replies never come through here."""
         text = self._reply_lead + text
-        pieces = re.split(f"({'|'.join(self.tags)})", text) if self.tags else [text]
         ids = []
-        for piece in pieces:
-            ids += [self.tags[piece]] if piece in self.tags else self._text(piece)
-        return [*ids, self.stop_id]
+        done = 0
+        for block in _BLOCK.finditer(text):
+            for tag in ("opening", "closing"):
+                if block[tag] in self.tags:
+                    ids += [*self._text(text[done : block.start(tag)]), self.tags[block[tag]]]
+                    done = block.end(tag)
+        return [*ids, *self._text(text[done:]), self.stop_id]
 
     def decode(self, ids: Sequence[int]) -> str:
-        return self._with_markup.decode([i for i in ids if i != self.stop_id], skip_special_tokens=False).strip()
+        return self.vocabulary.decode([i for i in ids if i != self.stop_id]).strip()
 
     def probes(self, observation: Observation, answers: Sequence[str]) -> list[Example]:
         """Each answer as an immediate reply to the observation. The tokens that hold the answer are scored.
@@ -97,9 +98,20 @@ class Renderer:
 
     def banned_ids(self, head_size: int) -> np.ndarray:
         """What no reply may hold: special tokens, such as a frame's placeholder, and a padded head's unused rows."""
-        special = {i for i, token in self._added.items() if token.special} | {self._placeholder}
-        unused = set(range(head_size)) - set(self._with_markup.get_vocab().values())
-        return np.array(sorted(i for i in special | unused if i != self.stop_id and i < head_size))
+        banned = np.union1d(self.vocabulary.unwritable_ids(head_size), [self._placeholder])
+        return banned[banned != self.stop_id]
+
+    def require_rows(self, head_size: int) -> None:
+        """Refuse a tokenizer that is longer than the model, unless no prompt and no reply holds the extra tokens."""
+        template = self._template("system", "user", "assistant")
+        markup = "".join([*template, *self.family.frame_markup, self.family.processor.image_token, *_TAGS])
+        last = max(self.vocabulary.last_text_id(), *self._markup(markup))
+        if last >= head_size:
+            raise InputError(
+                f"the tokenizer's {self.vocabulary.decode([last])} is token {last}, and the model has only "
+                f"{head_size}; use the tokenizer that the model was trained with, or save the model with its resized "
+                "embedding and head"
+            )
 
     def frame_tokens(self, size: tuple[int, int]) -> int:
         rows, columns = self._grid(size)
@@ -108,12 +120,6 @@ class Renderer:
     def text_tokens(self, text: str) -> int:
         return len(self._text(text))
 
-    def _encode_text(self, text: str) -> list[int]:
-        return self._without_markup.encode(text, add_special_tokens=False).ids
-
-    def _encode_markup(self, text: str) -> list[int]:
-        return self._with_markup.encode(text, add_special_tokens=False).ids
-
     def _split_opening(self, instructions: str) -> tuple[str, str]:
         """All that precedes the user's text, cut after the chat template's last special token.
 
@@ -121,8 +127,9 @@ class Renderer:
         """
         roles = ("system", "user") if instructions else ("user",)
         *before_instructions, before_user, _ = self._template(*roles, add_generation_prompt=True)
-        encoded = self._with_markup.encode(before_user, add_special_tokens=False)
-        cut = max((end for i, (_, end) in zip(encoded.ids, encoded.offsets) if i in self._added), default=0)
+        encoded = self.vocabulary.with_markup.encode(before_user, add_special_tokens=False)
+        markup_ids = self.vocabulary.markup_ids
+        cut = max((end for i, (_, end) in zip(encoded.ids, encoded.offsets) if i in markup_ids), default=0)
         return "".join([*before_instructions, instructions, before_user[:cut]]), before_user[cut:]
 
     def _split_answers(
@@ -130,7 +137,7 @@ class Renderer:
     ) -> tuple[list[int], list[list[int]]]:
         """The tokens that every answer's reply starts with, and the scored tokens of each."""
         if plain:
-            replies = [self.reply(answer) for answer in answers]
+            replies = [[*self._text(self._reply_lead + answer), self.stop_id] for answer in answers]
             return [], replies if in_words else [ids[:-1] for ids in replies]
         # Whole replies are tokenized, as an answer may merge with its neighbours: Qwen writes `>B` as one token.
         replies = [self.reply(answer_reply(answer)) for answer in answers]
@@ -153,5 +160,12 @@ class Renderer:
     def _template(self, *roles: str, add_generation_prompt: bool = False) -> list[str]:
         """The chat template's own text around messages of these roles."""
         messages = [{"role": role, "content": [{"type": "text", "text": _SLOT}]} for role in roles]
-        text = self.family.processor.apply_chat_template(messages, add_generation_prompt=add_generation_prompt)
+        try:
+            text = self.family.processor.apply_chat_template(messages, add_generation_prompt=add_generation_prompt)
+        except (TemplateError, TypeError):
+            text = ""
+        if text.count(_SLOT) != len(roles):
+            raise InputError(
+                f"the model's chat template does not write messages from {' and '.join(roles)}; use its original one"
+            )
         return text.split(_SLOT)

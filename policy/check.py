@@ -18,6 +18,7 @@ from ..env import EnvConfig, Observation, Question, TokenCost, VideoEnv, write_v
 from ..env.config import AGENTS
 from ..env.protocol import select_reply
 from ..errors import InputError
+from .episode import roll_out
 from .local import LocalPolicy
 from .parity import measure_parity
 
@@ -30,12 +31,13 @@ ADVICE = "Try --compile false, and --bf16 false to tell rounding from a fault"
 
 
 def check(policy: LocalPolicy, train_vision: bool = False) -> dict[str, Any]:
-    """Report the differences and their tolerances. The list under "failed" is empty if all is well."""
+    """Report the differences and their tolerances. If all is well, "failed" and "unanswered" are empty lists."""
     weights = _outer_matrices(policy.lm)
     if train_vision:
         matrices = [weight for weight in policy.frame_loader.tower.weights if weight.ndim > 1]
         weights += matrices[:4] + matrices[4:][-2:]
     differences = _differences(policy, policy.lm, weights)
+    unanswered = _unanswered(policy)
     on_gpu = policy.lm.device.type == "cuda"
     return {
         "device": torch.cuda.get_device_name() if on_gpu else "cpu",
@@ -45,6 +47,7 @@ def check(policy: LocalPolicy, train_vision: bool = False) -> dict[str, Any]:
         "tolerances": TOLERANCES[str(policy.lm.dtype)],
         "peak_memory_gb": torch.cuda.max_memory_allocated() / 2**30 if on_gpu else _peak_host_gb(),
         "failed": _failed(differences, policy.lm.dtype),
+        "unanswered": unanswered,
     }
 
 
@@ -77,14 +80,8 @@ def require_parity(policy: LocalPolicy, trained: PackedLM | None = None) -> None
 
 def sample_observations(folder: Path, config: EnvConfig, cost: TokenCost) -> list[Observation]:
     """Two turns on each of two videos of different shapes."""
-    rng = np.random.default_rng(0)
-    options = ("It is red", "It is blue", "It changes")
     observations = []
-    for name, (width, height) in {"wide": (320, 176), "tall": (144, 256)}.items():
-        path = folder / f"{name}.mp4"
-        blocks = rng.integers(0, 256, (12, height // 16, width // 16, 3), np.uint8)
-        write_video(path, blocks.repeat(16, 1).repeat(16, 2), fps=1)
-        question = Question(id=name, video_path=str(path), question="What is its colour?", options=options)
+    for question in _sample_questions(folder):
         env = VideoEnv([question], config, cost)
         observations.append(env.reset()[0])
         if not observations[-1].must_answer:
@@ -92,18 +89,50 @@ def sample_observations(folder: Path, config: EnvConfig, cost: TokenCost) -> lis
     return observations
 
 
+def _sample_questions(folder: Path) -> list[Question]:
+    rng = np.random.default_rng(0)
+    options = ("It is red", "It is blue", "It changes")
+    questions = []
+    for name, (width, height) in {"wide": (320, 176), "tall": (144, 256)}.items():
+        path = folder / f"{name}.mp4"
+        blocks = rng.integers(0, 256, (12, height // 16, width // 16, 3), np.uint8)
+        write_video(path, blocks.repeat(16, 1).repeat(16, 2), fps=1)
+        questions.append(Question(id=name, video_path=str(path), question="What is its colour?", options=options))
+    return questions
+
+
+def _unanswered(policy: LocalPolicy) -> list[str]:
+    """Play the policy's own agent to the end under its grammar, as `ask` does, and say why it gave no answer."""
+    scratch = _scratch_policy(policy, policy.env_config)
+    scratch.observer = scratch if policy.observer is policy else policy.observer
+    reasons = []
+    with tempfile.TemporaryDirectory() as folder:
+        with_options, other = _sample_questions(Path(folder))
+        for trajectory in roll_out(scratch, [with_options, replace(other, options=())], lenient=True):
+            if trajectory.error:
+                reasons.append(trajectory.error)
+            elif trajectory.answer is None:
+                last = trajectory.turns[-1].completion
+                reasons.append(f"its last reply, of {last.reply_tokens} tokens, holds no answer: {last.text!r}")
+    return reasons
+
+
 def _differences(policy: LocalPolicy, lm: PackedLM, weights: Sequence[torch.Tensor]) -> dict[str, float]:
     """Sample from the weights of `policy`, score the replies with `lm`, and take the gradients of `weights`."""
     # The engine is the same for every agent, and this agent's prompts hold a few frames and need no observer.
     env_config = replace(policy.env_config, agent="revise", observer=None, max_frames=None, **AGENTS["revise"])
-    # A policy of its own keeps the sample frames out of the real one's cache and out of the embedding store.
-    config = replace(policy.config, embedding_gb=0, observer_base_url=None)
-    scratch = LocalPolicy(policy.lm.network, policy.family.processor, config, env_config)
+    scratch = _scratch_policy(policy, env_config)
     scratch.lm = copy.copy(lm)
     scratch.lm.checkpointed_layers = len(lm.body.layers) // 2
     with tempfile.TemporaryDirectory() as folder:
         observations = sample_observations(Path(folder), env_config, scratch.cost)
         return asdict(measure_parity(scratch, observations, weights))
+
+
+def _scratch_policy(policy: LocalPolicy, env_config: EnvConfig) -> LocalPolicy:
+    """A policy of its own keeps the sample frames out of the real one's cache and out of the embedding store."""
+    config = replace(policy.config, embedding_gb=0, observer_base_url=None)
+    return LocalPolicy(policy.lm.network, policy.family.processor, config, env_config)
 
 
 def _failed(differences: dict[str, float], dtype: torch.dtype) -> list[str]:

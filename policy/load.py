@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from ..env import EnvConfig
 from ..errors import InputError
+from ..keys import safe_url
 from ..plugins import load_plugins
 from ..storage.agent import saved_agent
 from .base import Policy
@@ -22,7 +23,7 @@ def load_policy(model: str | ModelConfig, env_config: EnvConfig | None = None) -
     config = model if isinstance(model, ModelConfig) else ModelConfig(model=str(model))
     load_plugins(config.plugins)
     if env_config is None:
-        env_config = EnvConfig() if config.base_url else EnvConfig(**saved_agent(config.model))
+        env_config = EnvConfig(**saved_agent(config.model, served=bool(config.base_url)))
     policy = _load(config, env_config, _SHARED_KEY)
     if (env_config.observer, config.observer_base_url) == (config.model, config.base_url):
         policy.observer = policy
@@ -62,7 +63,8 @@ def _key_variable(config: ModelConfig, role: str, url: str | None) -> str:
     if url == first_server:
         return _SHARED_KEY
     if urlsplit(url or "").hostname == "api.openai.com":  # The user means the shared key for this server.
-        raise InputError(f"{_SHARED_KEY} goes to {first_server}; put the {role}'s key in {own_key} instead")
+        shown = safe_url(first_server or "")
+        raise InputError(f"{_SHARED_KEY} goes to {shown}; put the {role}'s key in {own_key} instead")
     return own_key
 
 
@@ -71,12 +73,19 @@ def _load(config: ModelConfig, env_config: EnvConfig, key_variable: str) -> Poli
     if config.base_url:
         from .api.client import ApiPolicy
 
-        return ApiPolicy(config, env_config, key_variable)
+        policy = ApiPolicy(config, env_config, key_variable)
+    else:
+        policy = _load_local(config, env_config)
+    policy.from_settings = True
+    return policy
+
+
+def _load_local(config: ModelConfig, env_config: EnvConfig) -> Policy:
     from ..engine.loading import load_model
-    from ..engine.lora import merge_lora
+    from ..engine.lora import Lora, merge_lora
     from .local import LocalPolicy
 
     network, processor = load_model(config)
-    if hasattr(network, "peft_config"):
+    if isinstance(network, Lora):
         network = merge_lora(network)
     return LocalPolicy(network.requires_grad_(False), processor, config, env_config)

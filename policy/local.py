@@ -18,8 +18,7 @@ from ..engine.sequences import Example
 from ..engine.vision.loader import FrameLoader
 from ..engine.vision.store import EmbeddingStore, open_store
 from ..engine.vision.tower import VisionTower
-from ..env import EnvConfig, Question, VideoError
-from ..video.reader import open_video
+from ..env import EnvConfig, Question, VideoError, video_of
 from .base import Policy
 from .config import ModelConfig
 from .trajectory import Completion, Request
@@ -40,7 +39,9 @@ class LocalPolicy(Policy):
         self.renderer = Renderer(self.family, env_config.think_token)
         self.stopwatch = Stopwatch(network.device)
         compiled = network.device.type == "cuda" if config.compile is None else config.compile
-        self.lm = PackedLM(network, self.family, self.renderer.banned_ids(network.lm_head.out_features), compiled)
+        head_size = network.config.get_text_config().vocab_size
+        self.renderer.require_rows(head_size)
+        self.lm = PackedLM(network, self.family, self.renderer.banned_ids(head_size), compiled)
         tower = VisionTower(network, self.family, compiled)
         store = open_store(config, tower) if frozen_tower else None
         self.frame_loader = FrameLoader(tower, self.stopwatch, store)
@@ -62,9 +63,9 @@ class LocalPolicy(Policy):
         }
 
     def prefetch(self, questions: Sequence[Question]) -> None:
-        for path in dict.fromkeys(question.video_path for question in questions):
+        for question in {question.video_path: question for question in questions}.values():
             # An unreadable file is reported by the episode that opens it.
-            self.frame_loader.pool.submit(self._open_ahead, path)
+            self.frame_loader.pool.submit(self._open_ahead, question)
 
     def release(self) -> None:
         super().release()
@@ -81,9 +82,9 @@ class LocalPolicy(Policy):
             for request, job, result in zip(requests, jobs, results)
         ]
 
-    def _open_ahead(self, path: str) -> tuple[int, int]:
+    def _open_ahead(self, question: Question) -> tuple[int, int]:
         """Do the slow parts of meeting a video, whose results are all remembered: probing, hashing and sizing it."""
-        video = open_video(path, self.env_config.decoder)
+        video = video_of(question, self.env_config.decoder)
         if self.embedding_store is not None:
             self.embedding_store.content_digest(video)
         return video.size

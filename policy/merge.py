@@ -3,11 +3,9 @@
 import tempfile
 from pathlib import Path
 
-from peft import PeftModel
-
 from ..engine.config import EngineConfig
 from ..engine.loading import load_model
-from ..engine.lora import merge_lora
+from ..engine.lora import Lora, merge_lora
 from ..env import EnvConfig
 from ..errors import InputError
 from ..storage.agent import save_agent, saved_agent
@@ -17,7 +15,7 @@ def save_merged(lora: str, out: Path, *, bf16: bool = False) -> None:
     """The model in `out` loads only once it is whole. It keeps the agent that the LoRA was trained as."""
     agent = saved_agent(lora)
     model, processor = load_model(EngineConfig(model=lora, use_cpu=True, bf16=bf16))
-    if not isinstance(model, PeftModel):
+    if not isinstance(model, Lora):
         raise InputError(f"{lora} is not a LoRA, so there is nothing to merge; it loads as it is")
     network = merge_lora(model)
     try:

@@ -5,17 +5,17 @@ import gc
 import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from accelerate.utils import set_seed
-from peft import LoraConfig, PeftModel, get_peft_model
+from peft import LoraConfig
 from peft.tuners.lora import LoraLayer
 
 from ..engine.loading import load_model
-from ..engine.lora import merge_lora, merged_weight
+from ..engine.loading.files import ModelFiles
+from ..engine.lora import Lora, merge_lora, merged_bias, merged_weight
 from ..engine.models.families import Family, family_of
 from ..engine.out_of_memory import memory_advice
 from ..env import EnvConfig
@@ -44,7 +44,7 @@ class TrainingModels:
         lm: Computes log-probabilities with gradients, on the weights that are being trained.
         policy: Plays episodes, with no gradients and with any LoRA merged in. It has weights only inside `sampling`.
         reference: Computes log-probabilities on the starting weights, for the KL term. It is None if not wanted.
-        model: What a checkpoint saves, which is a `PeftModel` if a LoRA is trained.
+        model: What a checkpoint saves, which is a `Lora` if a LoRA is trained.
         network: The transformers model inside `model`.
     """
 
@@ -60,11 +60,13 @@ class TrainingModels:
     ) -> None:
         family = family_of(model.config.to_dict())
         self._starting_values = _sample_values(model)
-        if isinstance(model, PeftModel) and config.use_peft is False:
+        if isinstance(model, Lora) and config.use_peft is False:
             model = merge_lora(model)
+        if isinstance(model, Lora):
+            _require_trainable(model)
         _freeze_untrained(model, family, config)
         reference = _frozen_twin(_network(model), copy_trained=True) if with_reference else None
-        if config.use_peft and not isinstance(model, PeftModel):
+        if config.use_peft and not isinstance(model, Lora):
             model = _with_lora(model, family, config)
 
         self.model = model
@@ -107,7 +109,7 @@ class TrainingModels:
         state = {}
         copies = {}
         for name, tensor in self.model.state_dict(keep_vars=True).items():
-            if tensor.requires_grad or "lora_" in name or not isinstance(self.model, PeftModel):
+            if not isinstance(self.model, Lora) or name in self.model.adapter_weights:
                 with _gathered([tensor]):
                     if rank() == 0:  # Tied weights stay one tensor, which is how transformers knows them.
                         state[name] = copies.setdefault(tensor, tensor.detach().to("cpu", copy=True))
@@ -123,8 +125,6 @@ def load_models(
 ) -> TrainingModels:
     """The assistants are the observer and the judge, if there are any. Only a run that plays episodes needs them."""
     set_seed(config.seed)  # A LoRA starts from the same values on every rank.
-    if Path(model.model).exists():  # A LoRA must find its base from any working directory.
-        model = replace(model, model=str(Path(model.model).resolve()))
     with memory_advice("loading the model", "its size, or set beta to 0, which keeps no reference"):
         loaded, processor = load_model(model)
         models = TrainingModels(loaded, processor, model, env, config, with_reference=with_reference)
@@ -155,24 +155,38 @@ def _gathered(weights: list[torch.nn.Parameter]) -> AbstractContextManager[Any]:
 
 
 def _network(model: Any) -> Any:
-    return model.get_base_model() if isinstance(model, PeftModel) else model
+    return model.get_base_model() if isinstance(model, Lora) else model
 
 
 def _is_trained(module: Any, *, recurse: bool) -> bool:
     return any(weight.requires_grad for weight in module.parameters(recurse))
 
 
+def _require_trainable(model: Lora) -> None:
+    """Refuse a LoRA of which training would run or save only a part."""
+    if isinstance(_network(model).lm_head, LoraLayer):  # The loss reads the head's own weight, without an adapter.
+        obstacle = "has an adapter on lm_head"
+    elif any(getattr(config, "trainable_token_indices", None) for config in model.peft_config.values()):
+        obstacle = "has trainable_token_indices"
+    elif model.replaced_weights:
+        obstacle = f"replaces weights of its base model, such as {model.replaced_weights[0]}"
+    else:
+        return
+    raise InputError(
+        f"this LoRA {obstacle}, so it cannot be trained further as it is; set use_peft to false to train all "
+        "weights, or run `foveate merge` and train a new LoRA on the merged model"
+    )
+
+
 def _freeze_untrained(model: Any, family: type[Family], config: TrainConfig) -> None:
     """Leave gradients on only for the weights that the settings train. A new LoRA is added afterwards."""
-    if isinstance(_network(model).lm_head, LoraLayer):  # The loss reads the head's own weight, without an adapter.
-        raise InputError("a LoRA on lm_head cannot be trained further; set use_peft to false, or merge it first")
-    if not isinstance(model, PeftModel):
+    if not isinstance(model, Lora):
         model.requires_grad_(not config.use_peft)
     tower = family.tower_weights(_network(model))
     if not config.train_vision:
         for weight in tower:
             weight.requires_grad_(False)
-    elif isinstance(model, PeftModel) and not any(weight.requires_grad for weight in tower):
+    elif isinstance(model, Lora) and not any(weight.requires_grad for weight in tower):
         raise InputError("this LoRA leaves the vision tower alone; drop train_vision, or set use_peft to false")
 
 
@@ -198,9 +212,8 @@ def _changing_weights(network: Any, sampler_network: Any, lora_layers: set[str])
     """Each weight of `sampler_network` that must follow `network` as that is trained."""
     changing = []
     for path, module in network.named_modules():
-        if path in lora_layers:
-            changing.append(_ChangingWeight(sampler_network.get_submodule(path).weight, module, "weight"))
-        elif "lora_" not in path and _is_trained(module, recurse=False):
+        is_inside_lora_layer = ".lora_" in path or path.endswith(".base_layer")
+        if path in lora_layers or (_is_trained(module, recurse=False) and not is_inside_lora_layer):
             for name, weight in sampler_network.get_submodule(path).named_parameters(recurse=False):
                 changing.append(_ChangingWeight(weight, module, name))
     return changing
@@ -210,7 +223,7 @@ def _current_value(module: Any, name: str) -> torch.Tensor:
     """A weight as the sampler needs it: the trainer's own memory, or a copy with the LoRA merged in."""
     with _gathered(list(module.parameters())):
         if isinstance(module, LoraLayer):
-            return merged_weight(module)
+            return merged_bias(module) if name == "bias" else merged_weight(module)
         weight = getattr(module, name)
         return weight.data.clone() if _is_sharded(weight) else weight.data
 
@@ -227,7 +240,7 @@ def _with_lora(model: Any, family: type[Family], config: TrainConfig) -> Any:
     pattern = "|".join(sorted({_any_layer(name) for name in targets}))
     lora = LoraConfig(r=config.lora_r, lora_alpha=config.lora_alpha, target_modules=pattern)
     # The adapters compute in the model's precision, and get fp32 master weights like any other weight.
-    return get_peft_model(model, lora, autocast_adapter_dtype=False)
+    return Lora(model, lora, ModelFiles(model.name_or_path).weights_hash() if model.name_or_path else None)
 
 
 def _any_layer(path: str) -> str:

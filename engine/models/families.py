@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from transformers.models.qwen2_vl.image_processing_qwen2_vl import smart_resize
+from transformers import AutoImageProcessor
+from transformers.models.qwen2_vl.image_processing_qwen2_vl import Qwen2VLImageProcessor, smart_resize
 
 from ...errors import InputError
 from .qwen_vision import encode_qwen_frames
@@ -24,12 +25,20 @@ class Family(ABC):
     text_models: tuple[str, ...] = ()
     """The language models that the fast path can run, if the family's checkpoints differ in theirs."""
     position_axes = 1
+    frame_in_template = "{}"
+    """What the chat template writes for an image, around the processor's image token."""
     after_frame = ""
     """Ordinary text that the chat template puts after a frame. It is tokenized with the text that follows."""
+    inherits_think_token = False
+    """Whether published models have a token for <think> from their language model, and are not trained to write it."""
 
     def __init__(self, processor: Any, max_pixels: int) -> None:
         self.processor = processor
         self.max_pixels = max_pixels
+
+    @classmethod
+    def load_image_processor(cls, model: str, **options: Any) -> Any:
+        return AutoImageProcessor.from_pretrained(model, **options)
 
     @property
     @abstractmethod
@@ -72,6 +81,15 @@ class Qwen2VL(Family):
     example = "Qwen/Qwen2-VL-7B-Instruct"
     vision_tower = ("model.visual",)
     position_axes = 3
+    frame_in_template = "<|vision_start|>{}<|vision_end|>"
+
+    @classmethod
+    def load_image_processor(cls, model: str, **options: Any) -> Any:
+        """Files from early 2025 name a class that is gone, and have other keys under `size`."""
+        settings, _ = Qwen2VLImageProcessor.get_image_processor_dict(model, **options)
+        keys = {"min_pixels": "shortest_edge", "max_pixels": "longest_edge"}
+        size = {keys.get(key, key): value for key, value in (settings.get("size") or {}).items()}
+        return Qwen2VLImageProcessor.from_dict(settings | {"size": size or None})
 
     @property
     def image_kwargs(self) -> dict[str, Any]:
@@ -102,13 +120,16 @@ class Qwen25VL(Qwen2VL):
 
 class Qwen3VL(Qwen2VL):
     example = "Qwen/Qwen3-VL-4B-Instruct"
+    inherits_think_token = True
 
 
 class InternVL(Family):
     example = "OpenGVLab/InternVL3-8B-hf"
     vision_tower = ("model.vision_tower", "model.multi_modal_projector")
     text_models = ("qwen2", "qwen3", "llama")
+    frame_in_template = "{}\n"
     after_frame = "\n"
+    inherits_think_token = True
 
     @property
     def image_kwargs(self) -> dict[str, Any]:

@@ -67,7 +67,10 @@ def _attention_within(sizes: np.ndarray, patches: torch.Tensor) -> Attend:
 
 def _embed_patches(tower: Any, patches: torch.Tensor, grids: list[tuple[int, int]]) -> torch.Tensor:
     projection = tower.patch_embed.proj
-    x = F.linear(patches, projection.weight.flatten(1), projection.bias)
+    if isinstance(projection, torch.nn.Conv3d):
+        x = F.linear(patches, projection.weight.flatten(1), projection.bias)
+    else:  # It has a LoRA, which its weight alone would leave out.
+        x = tower.patch_embed(patches)
     if not hasattr(tower, "pos_embed"):
         return x
     # Qwen3-VL stretches a learned table of positions over each frame.

@@ -1,9 +1,7 @@
 """Keep replies to the protocol's grammar, with llguidance."""
 
-import json
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 from weakref import WeakValueDictionary
 
 import llguidance
@@ -61,26 +59,9 @@ class GrammarMasks:
 
     @cached_property
     def _tokenizer(self) -> llguidance.LLTokenizer:
-        settings = json.loads(self.renderer.tokenizer.backend_tokenizer.to_str())
-        settings |= {"padding": None, "truncation": None}
-        settings["added_tokens"] = self._added_tokens(settings)
-        return llguidance.LLTokenizer(
-            json.dumps(settings), n_vocab=self.vocabulary, eos_token=self.renderer.stop_id, slices=[_FREE_TEXT]
-        )
-
-    def _added_tokens(self, settings: dict[str, Any]) -> list[dict[str, Any]]:
-        """The tokenizer's added tokens, changed so that llguidance spells text as the renderer does.
-
-        It would spell a forced `<think>` with Qwen3's added token, and then refuse that token as not being text.
-        """
-        tokens = []
-        for token in settings["added_tokens"]:
-            if token["special"] or token["content"] in self.renderer.tags:
-                tokens.append(token)
-            elif token["content"] not in settings["model"]["vocab"]:
-                # The token stays under a name that no text has, as dropping it would renumber the later ones.
-                tokens.append(token | {"content": f"<|unused {token['id']}|>"})
-        return tokens
+        stop_id = self.renderer.stop_id
+        serialized = self.renderer.vocabulary.for_grammar(self.vocabulary, stop_id)
+        return llguidance.LLTokenizer(serialized, n_vocab=self.vocabulary, eos_token=stop_id, slices=[_FREE_TEXT])
 
     @cached_property
     def _executor(self) -> llguidance.LLExecutor:

@@ -42,7 +42,7 @@ class Sampler:
         self.frame_loader = frame_loader
         self.config = config
         self.stop_id = renderer.stop_id
-        self.constraints = GrammarMasks(renderer, lm.head.out_features)
+        self.constraints = GrammarMasks(renderer, len(lm.bias))
         self._on_gpu = lm.device.type == "cuda"
         self.prefill_tokens = GPU_PREFILL_TOKENS if self._on_gpu else _CPU_PREFILL_TOKENS
         self._graphs = Graphs(lm.device) if self._on_gpu and lm.compiled else None

@@ -1,6 +1,5 @@
 """Log-probabilities under the grammar: the chunked function, and the masks that the sampler hands it."""
 
-import shutil
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,7 +9,8 @@ from foveate.engine import logprobs as module
 from foveate.engine.logprobs import AllowedTokens, token_logprobs
 from foveate.engine.sampling.grammar import GrammarMasks
 from foveate.engine.sequences import Example
-from foveate.policy import Request, SamplingConfig, roll_out
+from foveate.engine.vocabulary import Vocabulary
+from foveate.policy import Request, SamplingConfig
 from parity import cpu_policy, first_observation
 from transformers import AutoTokenizer
 
@@ -111,7 +111,8 @@ def test_a_forced_tag_is_spelled_in_ordinary_tokens_unless_the_renderer_writes_i
     spelled = tokenizer.encode("<plan>")
     tokenizer.add_tokens(["<plan>", "<act>"])
     plan, act = tokenizer.convert_tokens_to_ids(["<plan>", "<act>"])
-    renderer = SimpleNamespace(tokenizer=tokenizer, tags={"<act>": act}, stop_id=tokenizer.eos_token_id)
+    vocabulary = Vocabulary(tokenizer, ["<act>"])
+    renderer = SimpleNamespace(vocabulary=vocabulary, tags=vocabulary.tags, stop_id=tokenizer.eos_token_id)
     grammar = GrammarMasks(renderer, len(tokenizer))
     grammar.start(['start: "<plan>" "<act>"'])
     for token in [*spelled, act]:
@@ -119,18 +120,3 @@ def test_a_forced_tag_is_spelled_in_ordinary_tokens_unless_the_renderer_writes_i
         assert allowed[token]
         assert not allowed[plan]
         grammar.advance(0, token)
-
-
-@pytest.mark.parametrize("hub_qwen", ["tied"], indirect=True)
-def test_a_models_own_think_token_is_used_only_if_asked_for(hub_qwen, questions, tmp_path):
-    model = shutil.copytree(hub_qwen, tmp_path / "model")
-    tokenizer = AutoTokenizer.from_pretrained(model)
-    tokenizer.add_tokens(["<think>", "</think>"])  # As Qwen3 has them, in rows that Qwen2.5's head leaves unused.
-    tokenizer.save_pretrained(model)
-    think = tokenizer.convert_tokens_to_ids("<think>")
-    for think_token in (False, True):
-        policy = cpu_policy(str(model), think_token=think_token, max_new_tokens=100, max_turns=1)
-        [trajectory] = roll_out(policy, questions[:1])
-        [turn] = trajectory.turns
-        assert turn.valid and (think in turn.completion.example.reply) == think_token
-        assert (think in policy.renderer.reply(turn.completion.text)) == think_token

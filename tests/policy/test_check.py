@@ -1,5 +1,6 @@
 """The check that a run on a GPU begins with."""
 
+import json
 import random
 
 import numpy as np
@@ -10,6 +11,7 @@ from foveate.env import EnvConfig
 from foveate.errors import InputError
 from foveate.policy import ModelConfig, load_policy
 from foveate.policy.check import check, require_parity
+from foveate.scripts.cli import main
 from foveate.training.config import TrainConfig
 from runs import models_for
 
@@ -70,3 +72,11 @@ def test_the_sampling_twin_is_compared_with_the_model_under_training(qwen, tmp_p
             weight.data = weight.data + 0.02 * torch.randn_like(weight)
         with pytest.raises(InputError, match="sampler"):
             require_parity(policy, models.lm)
+
+
+def test_check_plays_the_agent_to_its_answer_as_ask_does(qwen, capsys):
+    command = ["check", "--model", qwen, "--use_cpu", "--max_turns", "2", "--max_new_tokens"]
+    main([*command, "100"])
+    assert json.loads(capsys.readouterr().out)["unanswered"] == []
+    with pytest.raises(SystemExit, match=r"`ask` would fail too.*raise max_new_tokens"):
+        main([*command, "2"])

@@ -1,0 +1,95 @@
+"""Load a model's tokenizer, image processor and chat template, and make sure that they fit it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from jinja2 import TemplateError
+from transformers import AutoProcessor, AutoTokenizer
+
+from ...errors import InputError
+from ..models.families import Family
+from .files import ModelFiles
+
+_PROCESSOR_FILES = ("*.json", "*.jinja", "merges.txt")
+_SLOT = "\ue000"
+
+
+def load_processor(family: type[Family], config: Any, base: ModelFiles, lora: ModelFiles | None = None) -> Any:
+    """Each part is the LoRA's own, if it was saved with one, as it may have added tokens or another template."""
+    if lora:
+        lora.fetch(_PROCESSOR_FILES)
+    words = lora if lora and lora.has("tokenizer.json", "vocab.json") else base
+    images = lora if lora and _has_image_settings(lora) else base
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(words.name, config=config, **_options(words))
+        image_processor = family.load_image_processor(images.name, **_options(images))
+        processor = AutoProcessor.from_pretrained(
+            base.name, tokenizer=tokenizer, image_processor=image_processor, **_options(base)
+        )
+    except Exception as error:  # The tokenizers library raises a bare Exception for a damaged file.
+        raise InputError(
+            f"cannot load the tokenizer and the image settings of {(lora or base).name} ({_first_line(error)}); "
+            "copy the tokenizer's and the processor's files from the model that it was trained from"
+        ) from error
+
+    if tokenizer.convert_tokens_to_ids(processor.image_token) != config.image_token_id:
+        raise InputError(
+            f"the tokenizer of {words.name} is missing or belongs to another model, as {processor.image_token} is not "
+            f"its token {config.image_token_id}; copy the tokenizer's files from the model that it was trained from"
+        )
+    templates = [processor.chat_template, tokenizer.chat_template]
+    if lora:
+        templates = [_saved_template(lora), words is lora and tokenizer.chat_template, *templates]
+    processor.chat_template = _template_for_frames(family, processor, templates, (lora or base).name)
+    return processor
+
+
+def _options(files: ModelFiles) -> dict[str, Any]:
+    return {"revision": files.revision, "trust_remote_code": False}
+
+
+def _has_image_settings(files: ModelFiles) -> bool:
+    if files.has("preprocessor_config.json"):
+        return True
+    return files.has("processor_config.json") and "image_processor" in files.read_json("processor_config.json")
+
+
+def _saved_template(files: ModelFiles) -> str | None:
+    if files.has("chat_template.json"):
+        return files.read_json("chat_template.json").get("chat_template")
+    if files.has("chat_template.jinja"):
+        return (files.folder / "chat_template.jinja").read_text(encoding="utf-8")
+    return None
+
+
+def _template_for_frames(family: type[Family], processor: Any, templates: Sequence[Any], model: str) -> Any:
+    """The first template that shows images. A tokenizer's own is often for text alone."""
+    wanted = family.frame_in_template.format(processor.image_token)
+    for template in filter(None, templates):
+        shown = _frame_in(template, processor)
+        if shown == wanted:
+            return template
+        if processor.image_token in shown:
+            raise InputError(
+                f"the chat template of {model} writes an image as {shown!r}, and frames here are {wanted!r}; "
+                "use the template of the model that it was trained from, or evaluate it behind a server with --base_url"
+            )
+    raise InputError(
+        f"model {model} has no chat template that shows images; copy chat_template.jinja or chat_template.json "
+        "from the model that it was trained from"
+    )
+
+
+def _frame_in(template: Any, processor: Any) -> str:
+    """What the template writes for an image between two texts. Empty if it cannot write that message."""
+    text = {"type": "text", "text": _SLOT}
+    messages = [{"role": "user", "content": [text, {"type": "image"}, text]}]
+    try:
+        _, shown, _ = processor.apply_chat_template(messages, chat_template=template).split(_SLOT)
+    except (TemplateError, TypeError, ValueError):
+        return ""
+    return shown
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0].partition(". ")[0]

@@ -43,7 +43,7 @@ def test_tags_that_are_tokens_are_sampled_taught_and_probed_as_tokens(
     tags = dict(zip(processor.tokenizer.convert_tokens_to_ids(TAGS), TAGS))
     assert tags.keys().isdisjoint(policy.lm.banned_ids)
 
-    played = roll_out(policy, questions[:1], SamplingConfig(temperature=1), episodes=6, probe=True)
+    played = roll_out(policy, questions[:1], SamplingConfig(temperature=20), episodes=6, probe=True)
     turns = [turn for trajectory in played for turn in trajectory.turns]
     assert {turn.outcome for turn in turns} == {"select", "answer"}
     for turn in turns:

@@ -16,8 +16,7 @@ from ...process import usable_cores
 from ..base import Policy
 from ..config import ModelConfig
 from ..trajectory import Completion, Request, Result, ServerError
-from .gbnf import to_gbnf
-from .grammars import GrammarSupport, grammar_value
+from .grammars import GrammarSupport
 from .messages import count_images, request_messages
 from .quirks import NEUTRAL_SAMPLING, Exchange, Form, ServerQuirks
 from .replies import reply_text
@@ -81,13 +80,13 @@ class ApiPolicy(Policy):
 
     async def _reply(self, request: Request, tokens: Counter[str]) -> Completion:
         """Ask until a reply is usable, and add what each attempt costs to `tokens`."""
-        grammar = await self._grammar_parameter(request)
         room = Room(request.max_new_tokens, self._room_factor)
         refusal: RequestError | None = None
         problem = ""
         attempt = 0
         failures = 0
         while True:
+            grammar = await self._grammar_parameter(request, rambled=room.was_too_small)
             # llama.cpp takes no tools beside a grammar, and the grammar has the calls in it anyway.
             parameters = self._parameters(request, attempt) | (grammar or _tools_parameter(request))
             try:
@@ -124,15 +123,13 @@ class ApiPolicy(Policy):
             tiled=exchange.images < len(request.observation.frames),
         )
 
-    async def _grammar_parameter(self, request: Request) -> dict[str, Any]:
+    async def _grammar_parameter(self, request: Request, *, rambled: bool) -> dict[str, Any]:
         """Return the parameter that holds the server to the request's grammar, or none if it is not to be held."""
         lark = request.observation.grammar
         # A grammar would leave no place for the reasoning that the user asks for.
         if not lark or not request.sampling.constrain or self.config.reasoning_effort not in (None, "none"):
             return {}
-        key = await self._grammars.key()
-        gbnf = to_gbnf(lark) if key else None
-        return {key: grammar_value(key, gbnf)} if key and gbnf else {}
+        return await self._grammars.parameter(lark, rambled=rambled)
 
     def _parameters(self, request: Request, attempt: int) -> dict[str, Any]:
         parameters: dict[str, Any] = {

@@ -6,6 +6,7 @@ weaker: it counts characters and not tokens, and has no exceptions and no JSON s
 
 import json
 import re
+import string
 from collections.abc import Iterator
 
 _CHARACTERS_PER_TOKEN = 4
@@ -31,7 +32,7 @@ _ANY_JSON_OBJECT = r"""json-object ::= "{" (json-member ("," " "? json-member)*)
 json-member ::= json-string ":" " "? json-value
 json-value ::= json-object | json-array | json-string | json-number | "true" | "false" | "null"
 json-array ::= "[" (json-value ("," " "? json-value)*)? "]"
-json-string ::= "\"" [^"\\<\u0000-\u001f]* "\""
+json-string ::= "\"" [^"\x5c<\x00-\x1f]* "\""
 json-number ::= "-"? ("0" | [1-9] [0-9]{0,8}) ("." [0-9]{1,6})?"""
 
 
@@ -39,10 +40,13 @@ class _NoGbnfError(Exception):
     """The grammar uses a part of Lark that ours do not."""
 
 
-def to_gbnf(lark: str) -> str | None:
-    """Return a GBNF grammar for the same replies, or None if a plugin's Lark has no such form."""
+def to_gbnf(lark: str, *, bounded: bool = True) -> str | None:
+    """Return a GBNF grammar for the same replies, or None if a plugin's Lark has no such form.
+
+    Unless it is `bounded`, free text may be of any length.
+    """
     try:
-        rules = [_rule(line) for line in lark.splitlines() if line.strip()]
+        rules = [_rule(line, bounded) for line in lark.splitlines() if line.strip()]
     except _NoGbnfError:
         return None
     if "%json" in lark:
@@ -50,15 +54,15 @@ def to_gbnf(lark: str) -> str | None:
     return "\n".join(rules) + "\n"
 
 
-def _rule(line: str) -> str:
+def _rule(line: str, bounded: bool) -> str:
     rule = _RULE.fullmatch(line)
     if rule is None:
         raise _NoGbnfError
     pieces = list(_without_exceptions(_lark_pieces(rule["body"].rstrip())))
     most = int(rule["max_tokens"] or 0) * _CHARACTERS_PER_TOKEN
-    if 0 < most <= _MOST_REPEATS:
-        bounded = {"*": f"{{0,{most}}}", "+": f"{{1,{most}}}"}
-        pieces = [bounded.get(piece, piece) for piece in pieces]
+    if bounded and 0 < most <= _MOST_REPEATS:
+        bounds = {"*": f"{{0,{most}}}", "+": f"{{1,{most}}}"}
+        pieces = [bounds.get(piece, piece) for piece in pieces]
     body = "".join(piece if piece[0] in "?*+{" else f" {piece}" for piece in pieces)
     return f"{_name(rule['name'])} ::={body}"
 
@@ -108,7 +112,9 @@ def _regex_pieces(regex: str) -> Iterator[str]:
             raise _NoGbnfError
         position = piece.end()
         if piece["members"]:
-            members = "".join(map(_member, _MEMBER.findall(piece["members"])))
+            members = piece["members"]
+            if "\\" in members:
+                members = "".join(map(_member, _MEMBER.findall(members)))
             yield f"[{piece['negated']}{members}]"
         elif piece["shorthand"]:
             yield f"[{_SHORTHANDS[piece['shorthand']]}]"
@@ -119,12 +125,12 @@ def _regex_pieces(regex: str) -> Iterator[str]:
 
 
 def _member(member: str) -> str:
-    """Spell one member of a character class. The servers agree on few escapes, but all know `\\uXXXX`."""
+    """Spell one member of a character class. The servers agree on `\\xXX`, provided that no digit follows it."""
     if member in _SHORTHANDS:
         return _SHORTHANDS[member]
-    if len(member) == 1:
+    if len(member) == 1 and member not in string.hexdigits:
         return member
-    return f"\\u{ord(_character(member)):04x}"
+    return f"\\x{ord(_character(member)):02x}"
 
 
 def _character(spelling: str) -> str:

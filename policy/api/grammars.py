@@ -3,6 +3,7 @@
 import asyncio
 from typing import Any
 
+from .gbnf import to_gbnf
 from .server import RequestError, Server
 
 GRAMMAR_KEYS = {
@@ -23,7 +24,17 @@ class GrammarSupport:
         self._server = server
         self._search: asyncio.Task[str | None] | None = None
 
-    async def key(self) -> str | None:
+    async def parameter(self, lark: str, *, rambled: bool) -> dict[str, Any]:
+        """Return the parameter that holds the server to this grammar, or none if it cannot be held."""
+        key = await self._key()
+        if key is None:
+            return {}
+        # Bounds on free text cost vLLM's and SGLang's XGrammar seconds for each grammar, and nearly every turn has
+        # its own. So they get bounds only once a reply has run on.
+        gbnf = to_gbnf(lark, bounded=rambled or key in GRAMMAR_KEYS["llamacpp"])
+        return _as_parameter(key, gbnf) if gbnf else {}
+
+    async def _key(self) -> str | None:
         """Return the key that binds, if any. All requests share one search, which is made again if it fails."""
         if self._search is None or (self._search.done() and self._search.exception()):
             self._search = asyncio.create_task(self._find_key())
@@ -40,7 +51,7 @@ class GrammarSupport:
         body = {
             "messages": [{"role": "user", "content": [{"type": "text", "text": "Say hello."}]}],
             "max_tokens": _TRIAL_TOKENS,
-            key: grammar_value(key, f'root ::= "{_TRIAL_REPLY}"'),
+            **_as_parameter(key, f'root ::= "{_TRIAL_REPLY}"'),
         }
         try:
             response = await self._server.chat(body)
@@ -51,5 +62,5 @@ class GrammarSupport:
         return response.text.strip() == _TRIAL_REPLY
 
 
-def grammar_value(key: str, gbnf: str) -> Any:
-    return {"grammar": gbnf} if key == "structured_outputs" else gbnf
+def _as_parameter(key: str, gbnf: str) -> dict[str, Any]:
+    return {key: {"grammar": gbnf} if key == "structured_outputs" else gbnf}

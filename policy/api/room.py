@@ -28,6 +28,10 @@ class Room:
     def factor(self) -> float:
         return self.tokens / self._least
 
+    @property
+    def was_too_small(self) -> bool:
+        return self._too_small > 0
+
     def after_cut(self, *, reasoned: bool) -> bool:
         """Grow after a reply was cut short, and return whether there is more room to try."""
         self._too_small = self.tokens
@@ -39,7 +43,7 @@ class Room:
     def after_refusal(self, error: RequestError) -> bool:
         """Change after a request was refused, and return whether there is another size to try."""
         self._refused.add(self.tokens)
-        if self._too_small:
+        if self.was_too_small:
             return self._try(self.tokens)
         # The room that earlier replies needed may not fit beside this prompt. And OpenAI refuses a request, naming
         # the limit, when the reasoning has used it up.

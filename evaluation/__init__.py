@@ -5,7 +5,8 @@ from .comparison import compare
 from .records import summarize, trajectory_record
 from .report import write_report
 from .results import scored_episodes
-from .run import ask, evaluate, is_finished, require_resumable
+from .resuming import is_finished, require_resumable
+from .run import ask, evaluate
 from .scorable import require_scorable, unmatchable
 from .text import comparison_table, synopsis, transcript
 

@@ -6,8 +6,11 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import NamedTuple
 
-from ..storage.records import FORMAT_VERSION, Record, read_record, read_records, write_atomically, write_record
-from .text import markdown_table
+from ..errors import printable
+from ..files import draft_of, write_atomically
+from ..storage.records import FORMAT_VERSION, Record, read_record, read_records, write_record
+from .caveats import caveats
+from .markdown import caveat_list, markdown_table
 
 Folders = tuple[Path, Path | None]
 """One seed's evaluation, and the training that led to it, if any."""
@@ -50,20 +53,18 @@ def _seed_figures(evaluation: Path, training: Path | None) -> Record:
     if steps:
         results["training_accuracy"] = fmean(step["accuracy"] for step in steps)
         results["training_invalid_rate"] = fmean(step["invalid_rate"] for step in steps)
-    return {"seed": results["config"]["seed"]} | {key: results.get(key) for key in (*_COLUMNS, "errors")}
+    figures = {key: results.get(key) for key in (*_COLUMNS, "errors")}
+    return {"seed": results["config"]["seed"], **figures, "caveats": caveats(results)}
 
 
 def _table(figures: Mapping[str, Sequence[Record]]) -> str:
     rows = [["variant", "seeds", *(column.title for column in _COLUMNS.values())]]
-    errors = 0
+    notes = {}
     for name, seeds in figures.items():
         cells = [_cell(seeds, key) for key in _COLUMNS]
         rows.append([name, str(len(seeds)), *cells])
-        errors += sum(seed["errors"] for seed in seeds)
-    table = f"{markdown_table(rows)}\n\nMean ± standard deviation over seeds."
-    if errors:
-        table += f" {errors} episodes failed with an error and count as wrong; the same command retries them."
-    return table
+        notes[name] = [caveat for seed in seeds for caveat in seed["caveats"]]
+    return "\n".join([markdown_table(rows), "", "Mean ± standard deviation over seeds.", *caveat_list(notes)])
 
 
 def _mean_and_deviation(seeds: Sequence[Record], key: str) -> tuple[float, float]:
@@ -84,10 +85,11 @@ def _plot(figures: Mapping[str, Sequence[Record]], path: Path) -> None:
 
     figure = Figure(figsize=(8, 4.8), dpi=110, layout="constrained")
     axes = figure.subplots()
-    for (name, seeds), marker in zip(figures.items(), cycle(_MARKERS)):
+    handles = []
+    for seeds, marker in zip(figures.values(), cycle(_MARKERS)):
         frames, frames_deviation = _mean_and_deviation(seeds, "frames")
         accuracy, accuracy_deviation = _mean_and_deviation(seeds, "accuracy")
-        axes.errorbar(
+        handle = axes.errorbar(
             frames,
             accuracy,
             xerr=frames_deviation,
@@ -96,9 +98,13 @@ def _plot(figures: Mapping[str, Sequence[Record]], path: Path) -> None:
             linestyle="",
             elinewidth=1,
             alpha=0.8,
-            label=name.replace("$", r"\$"),  # Matplotlib would read text between dollar signs as a formula.
         )
+        handles.append(handle)
     axes.set(xlabel="Frames seen", ylabel="Held-out accuracy, %", xlim=(0, None), ylim=(0, 105))
     axes.grid(alpha=0.25)
-    figure.legend(loc="outside right upper", frameon=False)
-    figure.savefig(path)
+    # Left to itself, Matplotlib hides a label that starts with an underscore, and reads one with dollars as a formula.
+    legend = figure.legend(handles, [printable(name) for name in figures], loc="outside right upper", frameon=False)
+    for label in legend.get_texts():
+        label.set_parse_math(False)
+    with draft_of(path) as draft:
+        figure.savefig(draft)

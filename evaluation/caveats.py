@@ -6,9 +6,9 @@ from .scorable import MATCHABLE_WORDS
 
 def caveats(results: Record) -> list[str]:
     """Return a sentence for each thing that the reader of this `results.json` must know."""
-    official = results["official"]
+    official = results.get("official", {})
     found = []
-    if official["unlabelled"] and official["scored"]:
+    if official.get("unlabelled") and official["scored"]:
         found.append(
             f"Accuracy covers the {counted(official['scored'])} with a label, "
             f"and leaves out {official['unlabelled']} without one."
@@ -16,7 +16,8 @@ def caveats(results: Record) -> list[str]:
     if results.get("not_sampled"):
         asked = results["questions"]
         part = "the first" if results["config"].get("data_seed", 0) is None else "a random sample of"
-        found.append(f"Only {part} {asked} of {counted(asked + results['not_sampled'])} was asked (max_questions).")
+        keys = "max_questions, shared by data_weights" if results["config"].get("data_weights") else "max_questions"
+        found.append(f"The score covers {part} {asked} of {counted(asked + results['not_sampled'])} ({keys}).")
     if results.get("left_out"):
         found.append(f"Left out for missing videos: {counted(results['left_out'])}.")
     if results.get("bad_rows"):

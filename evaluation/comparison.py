@@ -1,58 +1,89 @@
 """Evaluations side by side, question by question."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from statistics import fmean
 
 from ..errors import InputError
-from ..storage.records import Record, read_record, read_records
+from ..storage.records import Record
+from .caveats import caveats, counted
+from .pairing import Change, Pairing, Run
 from .records import summarize
-from .significance import mcnemar_p, wilson_interval
+from .significance import mcnemar_p
 
-_Run = dict[tuple[str, str], Record]
-"""An evaluation's records, by the question's id and text: two files may use one id for different questions."""
+_CHANGES: dict[Change, str] = {
+    "question": "with another text, options or clip",
+    "label": "with another label",
+    "video": "with another video",
+    "subtitles": "with other subtitles",
+    "judge": "graded by another judge",
+    "verdict": "with the same answer graded otherwise",
+}
 
 
 def compare(folders: Sequence[str | Path]) -> list[Record]:
-    """Return one row for each run, over the labelled questions that all have. Each run is tested against the first."""
-    runs = [_read_run(Path(folder)) for folder in folders]
-    baseline = runs[0]
-    shared_keys = [key for key in baseline if all(key in run for run in runs)]
-    if not shared_keys:
-        names = ", ".join(map(str, folders))
-        raise InputError(f"{names} share no question with a known answer; evaluate them on the same file")
+    """Return one row for each run, over the labelled questions that are the same in all.
 
-    right_in_baseline = {key for key in shared_keys if baseline[key]["correct"]}
+    Each run is tested against the first. A question on which either of the two failed with an error counts against
+    that run's `accuracy`, but says nothing of the policies, so it is not in `wins`, `losses`, `change` or `p`.
+    """
+    if not folders:
+        raise InputError("give the output folders of the evaluations to compare")
+    runs = [Run.read(Path(folder)) for folder in folders]
+    baseline = runs[0]
+    pairings = [Pairing(baseline, run) for run in runs]
+    shared = [name for name in baseline.records if all(name in pairing.pairs for pairing in pairings)]
+    if not shared:
+        names = ", ".join(map(str, folders))
+        reasons = "".join(
+            f"\n  {run.folder} has {changed}" for run, each in zip(runs, pairings) for changed in _listed(each.changes)
+        )
+        raise InputError(f"{names} share no question with a known answer; evaluate them on the same file{reasons}")
+
+    baseline_records = [baseline.records[name] for name in shared]
+    changed_anywhere = {name for pairing in pairings for name in pairing.changes}
     rows = []
-    for folder, run in zip(folders, runs):
-        right = {key for key in shared_keys if run[key]["correct"]}
-        wins = len(right - right_in_baseline)
-        losses = len(right_in_baseline - right)
+    for folder, run, pairing in zip(folders, runs, pairings):
+        records = [run.records[pairing.pairs[name]] for name in shared]
+        unshared = len(run.records) - len(shared)
+        lacking = unshared - len(changed_anywhere if run is baseline else pairing.changes)
         rows.append(
             {
                 "run": str(folder),
-                **summarize([run[key] for key in shared_keys]),
-                "accuracy_interval": wilson_interval(len(right), len(shared_keys)),
-                "seconds": sum(record["seconds"] for record in run.values()) / len(run),
-                "unshared": len(run) - len(shared_keys),
-                "wins": wins,
-                "losses": losses,
-                "p": mcnemar_p(wins, losses),
+                **summarize(records),
+                "seconds": fmean(record["seconds"] for record in records),
+                "unshared": unshared,
+                "changed": dict(Counter(pairing.changes.values())),
+                **_paired_test(baseline_records, records),
+                "caveats": [*_pairing_caveats(run, pairing, lacking), *caveats(run.results)],
             }
         )
     return rows
 
 
-def _read_run(folder: Path) -> _Run:
-    """Read the records of a finished evaluation's labelled questions."""
-    records = read_records(folder / "trajectories.jsonl")
-    results_file = folder / "results.json"
-    # The counts are compared because, while errors are retried, the old results are there and their records are not.
-    is_finished = records and results_file.exists() and read_record(results_file).get("questions") == len(records)
-    if not is_finished:
-        raise InputError(f"{folder} holds no finished evaluation; give an output_dir of `foveate eval`, or finish it")
-    run: _Run = {}
-    for record in records:
-        question = record["question"]
-        if question["answer"] is not None:
-            run[question["id"], question["question"]] = record
-    return run
+def _paired_test(baseline: Sequence[Record], records: Sequence[Record]) -> Record:
+    pairs = [(first, other) for first, other in zip(baseline, records) if not (first["error"] or other["error"])]
+    wins = sum(1 for first, other in pairs if other["correct"] and not first["correct"])
+    losses = sum(1 for first, other in pairs if first["correct"] and not other["correct"])
+    change = (wins - losses) / len(pairs) if pairs else None
+    return {"tested": len(pairs), "change": change, "wins": wins, "losses": losses, "p": mcnemar_p(wins, losses)}
+
+
+def _pairing_caveats(run: Run, pairing: Pairing, lacking: int) -> list[str]:
+    found = [f"Left out: {changed}." for changed in _listed(pairing.changes)]
+    if lacking > 0:
+        found.append(f"Left out: {counted(lacking)} that another run lacks or has changed.")
+    for key in pairing.settings:
+        found.append(f"Its setting {key} differs from the first run's, so its prompts say more or less.")
+    if not run.recorded_videos:
+        found.append("Its videos were not recorded, so they are matched by their lengths and as they are now.")
+    return found
+
+
+def _listed(changes: Mapping[str, Change]) -> list[str]:
+    listed = []
+    for change, count in Counter(changes.values()).items():
+        example = next(name for name, each in changes.items() if each == change)
+        listed.append(f"{counted(count)} (such as {example}) {_CHANGES[change]}")
+    return listed

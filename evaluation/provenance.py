@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from ..env import Observation, Question, VideoEnv, VideoError
+from ..errors import InputError
 from ..policy import Policy
 from ..process import rank_and_ranks
 from ..storage.records import Record
@@ -17,9 +18,9 @@ def hardware(policy: Policy) -> Record | None:
 
 
 def first_prompt(policy: Policy, questions: Sequence[Question]) -> Record | None:
-    """Return the instructions and the opening message of the first question whose video can be read."""
+    """Return the instructions and the opening message of the first question that can be asked."""
     for question in questions:
-        with suppress(VideoError):
+        with suppress(VideoError, InputError):
             env = VideoEnv([question], policy.env_config, policy.cost, _placeholder_reports)
             observation, _ = env.reset()
             message = "".join(part if isinstance(part, str) else "[frame]" for part in observation.parts)

@@ -6,11 +6,13 @@ from dataclasses import replace
 from statistics import fmean
 
 from ..env import Question
+from ..env.question import span_in
 from ..policy import Policy, SamplingConfig, Trajectory, roll_out
 from ..progress import progress
 from ..rewards import RewardConfig, eager_reward, margins
 from ..storage.records import Record
 from ..tasks import official_scores
+from ..tasks.scores import Spans
 from .records import summarize, trajectory_record
 from .significance import wilson_interval
 
@@ -56,9 +58,8 @@ def answers_of(records: Sequence[Record]) -> dict[str, str | None]:
 
 def scores(questions: Sequence[Question], records: Sequence[Record], *, cite: bool) -> Record:
     """Return the figures of `results.json`. Each accuracy is over the labelled questions, errors included."""
-    spans = {record["question"]["id"]: record["interval"] for record in records} if cite else None
     accepted = [record["question"]["id"] for record in records if record["judged"]]
-    official = official_scores(questions, answers_of(records), spans, accepted)
+    official = official_scores(questions, answers_of(records), _spans(questions, records, cite), accepted)
     for groups in official["breakdown"].values():
         for tally in groups.values():
             is_labelled = tally["accuracy"] is not None
@@ -73,6 +74,16 @@ def scores(questions: Sequence[Question], records: Sequence[Record], *, cite: bo
         "first_errors": {record["question"]["id"]: record["error"] for record in failed[:_ERRORS_NAMED]},
         "server": _server_shares(records),
         "official": official,
+    }
+
+
+def _spans(questions: Sequence[Question], records: Sequence[Record], cite: bool) -> Spans | None:
+    """Return the span that each episode gave, by question id. It is None if some were never asked for one."""
+    if not cite and not all(question.asks_when for question in questions if question.evidence):
+        return None
+    return {
+        question.id: span_in(record["answer"] or "") if question.asks_when else record["interval"]
+        for question, record in zip(questions, records)
     }
 
 

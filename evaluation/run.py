@@ -3,25 +3,28 @@
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import yaml
-from tqdm import tqdm
 
-from ..env import EnvConfig, Question
+from ..env import Question
 from ..errors import InputError
-from ..policy import ModelConfig, Policy, SamplingConfig, roll_out
+from ..files import write_atomically
+from ..policy import Policy, SamplingConfig
 from ..process import rank_and_ranks
-from ..storage.folder import holds_run
-from ..storage.identity import WEIGHT_HASHES, code_versions, input_hashes, settings_of, weight_hashes
+from ..progress import working
+from ..storage.identity import settings_of
 from ..storage.journal import Journal
-from ..storage.records import FORMAT_VERSION, Record, read_record, read_records, write_atomically, write_record
-from ..tasks import DataConfig, write_submission
+from ..storage.records import FORMAT_VERSION, Record, read_records, write_record, write_records
+from ..storage.trained_on import count_trained_on, trained_on
+from ..tasks import DataConfig, question_record, write_submission
+from .caveats import caveats
+from .policy_identity import policy_hash
 from .provenance import first_prompt, hardware
 from .report import write_report
-from .results import answers_of, scored_record, scores
+from .results import answers_of, scored_episodes, scores
+from .resuming import inputs_of, open_journal
+from .scorable import require_scorable, unmatchable
 
-_OUTPUTS = ("trajectories.jsonl", "results.json", "report.html", "repeat.yaml", "submission.json", "submission.csv")
 _THUMBNAIL_SHARE = 0.03
 """The share of an evaluation's time that its report may spend on thumbnails."""
 _LEAST_THUMBNAIL_S = 0.5
@@ -35,6 +38,8 @@ def evaluate(
     *,
     data: DataConfig | None = None,
     left_out: int = 0,
+    not_sampled: int = 0,
+    bad_rows: int = 0,
 ) -> Record:
     """Write `trajectories.jsonl`, `results.json` and `report.html` into `output_dir`, and return the results.
 
@@ -44,84 +49,80 @@ def evaluate(
     Args:
         data: Where the questions came from, for the record.
         left_out: How many questions of that file were skipped for want of their videos.
+        not_sampled: How many `max_questions` left out.
+        bad_rows: How many rows `skip_bad_rows` left out.
     """
     folder = Path(output_dir)
     sampling = sampling or SamplingConfig()
     ids = [question.id for question in questions]
     if not ids or len(set(ids)) < len(ids):
         raise InputError("evaluation needs at least one question, and an id of its own for each")
+    require_scorable(questions, judged=policy.judge is not None)
+    # The model of a server, or of a user's own policy, is only a name, which the hub must not be asked about.
+    served = bool(policy.config.base_url) or not policy.from_settings
+    training_videos = trained_on(policy.config.model, served=served)
     settings = settings_of(policy.config, data, policy.env_config, sampling)
-    inputs = _inputs(settings, questions)
-    journal = Journal(
-        folder / "trajectories.jsonl", settings | inputs, ids, lambda record: record["question"]["id"], outputs=_OUTPUTS
-    )
-    _play(policy, [questions[index] for index in journal.pending()], sampling, journal)
-    with journal.lock:
+    with working("Checking the output folder"):
+        inputs = inputs_of(settings, questions, policy_hash(policy))
+        journal = open_journal(folder, settings | inputs, questions)
+        pending = [questions[index] for index in journal.pending()]
+    _play(policy, pending, sampling, journal)
+    with working("Scoring"), journal.lock:
         records = journal.finish()
         if records is None:
             return {}
+        # A resumed run's videos may have moved since its first episodes.
+        write_records(journal.path, map(_with_paths_of, questions, records))
         results = {
             "format_version": FORMAT_VERSION,
             **scores(questions, records, cite=policy.env_config.cite),
             "left_out": left_out,
+            "not_sampled": not_sampled,
+            "bad_rows": bad_rows,
+            "unmatchable": 0 if policy.judge else len(unmatchable(questions)),
+            "trained_on": count_trained_on(questions, training_videos),
             "config": settings,
             "inputs": inputs,
             "hardware": hardware(policy),
-            "prompt": first_prompt(policy, questions),
+            "prompt": first_prompt(policy, [each for each, record in zip(questions, records) if not record["error"]]),
         }
-        submission = write_submission(questions, answers_of(records), folder) if len(questions) > 1 else None
-        if submission:
-            results["submission"] = submission.name
-        write_atomically(folder / "repeat.yaml", yaml.safe_dump(settings, sort_keys=False))
-        write_record(folder / "results.json", results)
-        run_s = results["seconds"] * len(records) / rank_and_ranks()[1]
-        write_report(folder, thumbnail_seconds=max(_THUMBNAIL_SHARE * run_s, _LEAST_THUMBNAIL_S))
+        results["caveats"] = caveats(results)
+        _write_outputs(folder, results, questions, records)
     return results
 
 
 def ask(policy: Policy, question: Question, sampling: SamplingConfig, output_dir: str | None = None) -> Record:
     """Play one episode and return its record. With `output_dir`, also leave there all that `evaluate` does."""
     if output_dir is None:
-        [trajectory] = roll_out(policy, [question], sampling, lenient=True)
-        return scored_record(trajectory, policy.env_config.max_turns)
+        [record] = scored_episodes(policy, [question], sampling)
+        return record
     evaluate(policy, [question], output_dir, sampling)
     return read_records(Path(output_dir, "trajectories.jsonl"))[0]
 
 
-def require_resumable(
-    output_dir: str, questions: Sequence[Question], *configs: ModelConfig | DataConfig | EnvConfig | SamplingConfig
-) -> None:
-    """Refuse a folder that holds another run, as `evaluate` will, but before a model takes minutes to load."""
-    settings = settings_of(*configs)
-    # A hub model's commit is known only once it is downloaded.
-    holds_run(output_dir, settings | _inputs(settings, questions), _OUTPUTS, ignore=WEIGHT_HASHES)
-
-
-def is_finished(output_dir: str, questions: Sequence[Question], *configs: Any) -> bool:
-    """Whether the folder holds this evaluation, whole and free of errors, made by any version of the code."""
-    path = Path(output_dir, "results.json")
-    if not path.exists() or read_record(path)["errors"]:
-        return False
-    settings = settings_of(*configs)
-    return holds_run(output_dir, settings | _inputs(settings, questions), _OUTPUTS, ignore=code_versions(settings))
-
-
-def _inputs(settings: Record, questions: Sequence[Question]) -> Record:
-    """All that a score depends on, besides the settings."""
-    return {
-        "questions": len(questions),
-        **input_hashes(settings, questions),
-        **weight_hashes(settings),
-        **code_versions(settings),
-    }
-
-
 def _play(policy: Policy, questions: Sequence[Question], sampling: SamplingConfig, journal: Journal) -> None:
     """Episodes overlap, so each is charged the time since the one before it ended: their mean is the true cost."""
-    trajectories = roll_out(policy, questions, sampling, probe=True, lenient=True)
-    rank, _ = rank_and_ranks()
     last_end = time.perf_counter()
-    for trajectory in tqdm(trajectories, total=len(questions), unit="question", disable=rank > 0 or len(questions) < 2):
+    for record in scored_episodes(policy, questions, sampling, probe=True):
         now = time.perf_counter()
-        journal.append(scored_record(trajectory, policy.env_config.max_turns) | {"seconds": now - last_end})
+        journal.append(record | {"seconds": now - last_end})
         last_end = now
+
+
+def _with_paths_of(question: Question, record: Record) -> Record:
+    stored = record["question"]
+    subtitle_path = question.subtitles.path if question.subtitles else None
+    if stored["video_path"] == question.video_path and stored.get("subtitle_path") == subtitle_path:
+        return record
+    return record | {"question": question_record(question)}
+
+
+def _write_outputs(folder: Path, results: Record, questions: Sequence[Question], records: Sequence[Record]) -> None:
+    """Write the files that are made from the episodes. The submission's name is added to `results`."""
+    submission = write_submission(questions, answers_of(records), folder) if len(questions) > 1 else None
+    if submission:
+        results["submission"] = submission.name
+    write_atomically(folder / "repeat.yaml", yaml.safe_dump(results["config"], sort_keys=False))
+    write_record(folder / "results.json", results)
+    run_s = results["seconds"] * len(records) / rank_and_ranks()[1]
+    write_report(folder, thumbnail_seconds=max(_THUMBNAIL_SHARE * run_s, _LEAST_THUMBNAIL_S))

@@ -68,8 +68,8 @@ def play(
         if lenient and trajectory.answer is None:
             trajectory.answer = read_free_form(trajectory.turns[-1].completion.text, question.options)
             trajectory.free_form = trajectory.answer is not None
-        is_open_ended = question.references and not question.options
-        if policy.judge and is_open_ended and trajectory.answer and not trajectory.correct:
+        is_in_words = question.references and not question.options and not question.asks_when
+        if policy.judge and is_in_words and trajectory.answer and not trajectory.correct:
             trajectory.judged = yield from models.verdict(trajectory.answer)
         remembered = env.memory_observation() if probes else None
         if remembered:

@@ -1,6 +1,7 @@
 """EAGER's terms as pure functions of a finished trajectory. `docs/method.md` has the equations and the departures."""
 
 import math
+import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -169,7 +170,14 @@ def grounding(trajectory: Trajectory) -> float:
 def own_term(trajectory: Trajectory, name: str) -> float:
     """Call the user's reward function of that name, and check its value."""
     reward_function = look_up(REWARDS, "reward_funcs", name)
-    value = reward_function(trajectory)
+    try:
+        value = reward_function(trajectory)
+    except Exception as error:  # The user's code may raise anything, and one question must not end a run.
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        raise InputError(
+            f"reward {name} raised {type(error).__name__} on question {trajectory.question.id}, "
+            f"at {place.filename}:{place.lineno}: {error}"
+        ) from error
     if not (isinstance(value, Real | np.bool_) and math.isfinite(value)):
         raise InputError(f"reward {name} gave {value!r} on question {trajectory.question.id}; return a finite number")
     return float(value)

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from .. import evaluation
 from ..env import EnvConfig, Question, Video
-from ..errors import InputError
+from ..errors import InputError, printable
 from ..evaluation.report.thumbnails import MAX_THUMBNAILS
 from ..policy import ModelConfig, SamplingConfig, load_policy
+from ..progress import progress
 from ..settings import Count, Natural, NonNegative, Settings
 from ..sft.dialogues import write_dialogues
 from ..sft.teacher import format_teacher, teach
@@ -54,6 +55,8 @@ class Report(Settings):
     """Most time to spend on decoding thumbnails."""
     max_thumbnails: Natural = MAX_THUMBNAILS
     """Most frames in the page, at about 6 kB each."""
+    videos: str | None = None
+    """The folder of videos, if they have been moved apart from the run."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,15 +83,25 @@ def ask(argv: Sequence[str]) -> None:
 
 def evaluate(argv: Sequence[str]) -> None:
     model, data, output, env, sampling = parse("foveate eval", EVAL_CLASSES, argv)
-    loaded, left_out = data.load_and_count()
-    require_videos(loaded)
-    evaluation.require_resumable(output.output_dir, loaded, model, data, env, sampling)
-    policy = load_policy(model, env)
-    results = evaluation.evaluate(policy, loaded, output.output_dir, sampling, data=data, left_out=left_out)
+    selection = data.select()
+    require_videos(selection.questions)
+    evaluation.require_scorable(selection.questions, judged=bool(model.judge))
+    evaluation.require_resumable(output.output_dir, selection.questions, model, data, env, sampling)
+    results = evaluation.evaluate(
+        load_policy(model, env),
+        selection.questions,
+        output.output_dir,
+        sampling,
+        data=data,
+        left_out=selection.missing_videos,
+        not_sampled=selection.not_sampled,
+        bad_rows=selection.bad_rows,
+    )
     if results:
         print(evaluation.synopsis(results, output.output_dir))
         if results["errors"] == results["questions"]:
-            raise InputError("every question failed with an error; the report gives the reasons")
+            first_error = next(iter(results["first_errors"].values()))
+            raise InputError(f"every question failed with an error, such as: {first_error}")
 
 
 def compare(argv: Sequence[str]) -> None:
@@ -98,12 +111,13 @@ def compare(argv: Sequence[str]) -> None:
 
 def report(argv: Sequence[str]) -> None:
     [wanted] = parse("foveate report", [Report], argv, positional=["folder"])
-    print(evaluation.write_report(wanted.folder, wanted.thumbnail_seconds, wanted.max_thumbnails))
+    path = evaluation.write_report(wanted.folder, wanted.thumbnail_seconds, wanted.max_thumbnails, wanted.videos)
+    print(printable(str(path)))
 
 
 def questions(argv: Sequence[str]) -> None:
     [data] = parse("foveate questions", [DataConfig], argv, positional=["data"])
-    for question in data.load():
+    for question in progress(data.load(), "Printing", "question"):
         print(json.dumps(question_record(question)))
 
 

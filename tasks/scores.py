@@ -12,6 +12,7 @@ from typing import Any
 
 from ..env import Question
 from ..env.question import Span
+from ..files import whole_file, write_atomically
 
 Answers = Mapping[str, str | None]
 """By question id: a letter, or an open-ended question's text. A missing id or None is a wrong answer."""
@@ -87,7 +88,7 @@ def write_submission(questions: Sequence[Question], answers: Answers, output_dir
     if benchmark == "egoschema":
         # EgoSchema takes each option's index, and -1 stands for no answer.
         content = {uid: ascii_uppercase.find(letter) if letter else -1 for uid, letter in given.items()}
-        with path.with_suffix(".csv").open("w", encoding="utf-8", newline="") as file:
+        with whole_file(path.with_suffix(".csv")) as file:
             writer = csv.writer(file)
             writer.writerow(("q_uid", "answer"))
             writer.writerows((_as_text_cell(uid), index) for uid, index in content.items())
@@ -100,7 +101,7 @@ def write_submission(questions: Sequence[Question], answers: Answers, output_dir
             }
             for question in submitted
         ]
-    path.write_text(json.dumps(content, indent=1) + "\n", encoding="utf-8")
+    write_atomically(path, json.dumps(content, indent=1) + "\n")
     return path
 
 

@@ -10,11 +10,15 @@ from pathlib import Path
 from string import Template
 
 from ...errors import InputError
+from ...files import write_atomically
 from ...storage.folder import saved_identity
-from ...storage.records import Record, read_record, read_records, write_atomically
+from ...storage.records import Record, read_records
+from ..caveats import caveats
 from ..results import status
 from ..significance import wilson_interval
+from ..stored import read_evaluation
 from .thumbnails import MAX_THUMBNAILS, thumbnails
+from .videos import with_videos_found
 
 _PAGE = Path(__file__).parent / "page"
 _SCRIPTS = ("charts.js", "episodes.js", "page.js")
@@ -22,33 +26,39 @@ _MAX_EPISODES = 10_000
 _MAX_BARS = 12
 
 
-def write_report(folder: str | Path, thumbnail_seconds: float = 10, max_thumbnails: int = MAX_THUMBNAILS) -> Path:
-    """Build the page from `results.json`, `metrics.jsonl` and `trajectories.jsonl`, whichever the folder has."""
+def write_report(
+    folder: str | Path, thumbnail_seconds: float = 10, max_thumbnails: int = MAX_THUMBNAILS, videos: str | None = None
+) -> Path:
+    """Build the page from `results.json`, `metrics.jsonl` and `trajectories.jsonl`, whichever the folder has.
+
+    Args:
+        videos: Where the videos are now, if they have been moved apart from the folder.
+    """
     folder = Path(folder)
     scored = folder
     trained = folder
     if (folder / "eval" / "trained").is_dir():  # The folder of `foveate train` shows its best policy and GRPO's curves.
         scored = folder / "eval" / "trained"
         trained = folder / "grpo"
-    results_file = scored / "results.json"
-    results = read_record(results_file) if results_file.exists() else {}
-    records = read_records(scored / "trajectories.jsonl")
+    results, records = read_evaluation(scored)
     metrics = read_records(trained / "metrics.jsonl")
-    holds_a_run = bool(records) or (trained / "metrics.jsonl").exists()
-    records_are_ours = all("correct" in record for record in records)
-    if not (holds_a_run and records_are_ours):
+    if not records and not (trained / "metrics.jsonl").exists():
         raise InputError(f"{folder} has no trajectories.jsonl or metrics.jsonl of ours; give the output_dir of a run")
 
     config = saved_identity(folder) or {}
     episodes = _listed_episodes(records)
-    by_priority = _statuses_in_turn(episodes)
-    pictures = thumbnails(by_priority, config.get("decoder", "pyav"), thumbnail_seconds, max_thumbnails)
-    for episode, episode_pictures in zip(by_priority, pictures):
+    pictured = [episode for episode in _statuses_in_turn(episodes) if episode["frames"]][:max_thumbnails]
+    located = with_videos_found(pictured, scored, videos)
+    found = [(episode, record) for episode, record in zip(pictured, located) if record]
+    decoder = config.get("decoder", "pyav")
+    pictures = thumbnails([record for _, record in found], decoder, thumbnail_seconds, max_thumbnails)
+    for (episode, _), episode_pictures in zip(found, pictures):
         episode["thumbnails"] = episode_pictures
     data = {
         "name": folder.resolve().name,
         "config": config,
-        "results": results if "official" in results else None,
+        "results": results,
+        "caveats": caveats(results) if results else [],
         "metrics": metrics,
         "by_frames": _accuracy_by_frames(records),
         "recorded": len(records),
@@ -62,7 +72,7 @@ def _listed_episodes(records: Sequence[Record]) -> list[Record]:
     """Choose the episodes that the page lists: the latest training step first, evenly thinned if there are too many."""
     latest_first = sorted(records, key=lambda record: record.get("step", 0), reverse=True)
     stride = len(records) // (_MAX_EPISODES + 1) + 1
-    return [record | {"status": status(record)} for record in latest_first[::stride]]
+    return [record | {"status": status(record), "thumbnails": None} for record in latest_first[::stride]]
 
 
 def _statuses_in_turn(episodes: Sequence[Record]) -> list[Record]:

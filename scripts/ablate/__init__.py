@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from ...config_files import RECIPES, find_config, read_config
-from ...env import MEMORIES, VideoEnv
+from ...env import MEMORIES, Question, VideoEnv
 from ...errors import InputError
-from ...evaluation import is_finished
+from ...evaluation import is_finished, require_scorable
 from ...evaluation.ablation import write_ablation
 from ...plugins import look_up
 from ...policy import ModelConfig
@@ -20,7 +20,7 @@ from ...sft.dialogues import dialogue_agent, read_dialogues, with_memory, write_
 from ...storage.agent import save_agent, saved_agent
 from ...storage.folder import RUN_FILE, require_free, sticky_settings
 from ...storage.migrations import VERSION_1_GRPO, VERSION_1_TRAINING, version_1_agent
-from ...tasks import DataConfig
+from ...tasks import DataConfig, require_videos
 from ..arguments import parse
 from ..commands import EVAL_CLASSES, Output
 from ..train import GRPO_CLASSES, SFT_CLASSES
@@ -93,7 +93,8 @@ class Plan:
             self.grpo = VERSION_1_TRAINING | VERSION_1_GRPO | self.grpo
         _, config, self.env = _parsed("train_sft", self.sft, ablate.sft_config)
         self.dialogues = read_dialogues(config.data, config.videos)
-        self._questions = cache(lambda data: data.load_labelled(all_videos=data.data == ablate.eval_data))
+        self._training_questions = cache(lambda data: data.load_labelled(all_videos=False))
+        self._scored_questions = cache(_scored_questions)
         self._restated = cache(self._restate)
         self._planned: dict[Path, Stage] = {}
 
@@ -117,6 +118,9 @@ class Plan:
         dialogues = self._restated(memory)
         # Questions are read and graded as in training. A trained model brings its agent; an untrained one gets SFT's.
         scoring = {key: value for key, value in grpo.items() if key in _SCORING} | {"data": self.ablate.eval_data}
+        if "videos" in grpo:  # Of several folders, only the last is eval_data's.
+            files = DataConfig(data=grpo["data"], videos=grpo["videos"])
+            scoring["videos"] = files.held_out(self.ablate.eval_data).videos
         if last == "start":
             scoring |= saved_agent(str(dialogues.parent), changes.get("agent"))
         if last != "grpo":
@@ -141,7 +145,7 @@ class Plan:
         if stage.command != "eval":
             return False
         model, data, output, env, sampling = _parsed("eval", stage.settings, str(stage.folder))
-        return is_finished(output.output_dir, self._questions(data), model, data, env, sampling)
+        return is_finished(output.output_dir, self._scored_questions(data), model, data, env, sampling)
 
     def _add(
         self, name: str, seed: int, command: str, folder: Path, settings: dict[str, Any], after: Stage | None
@@ -153,10 +157,11 @@ class Plan:
                     saved_agent(str(Path(after.settings["data"]).parent), settings.get("agent")) if after else {}
                 )
                 model, data, _, rewards, env = _parsed(command, inherited | settings, f"variant {name}")
-                require_earnable(self._questions(data), model, rewards, env)
+                require_earnable(self._training_questions(data), model, rewards, env)
             elif command == "eval":
-                _, data, _, env, _ = _parsed(command, settings, f"variant {name}")
-                VideoEnv(self._questions(data), env)
+                model, data, _, env, _ = _parsed(command, settings, f"variant {name}")
+                VideoEnv(self._scored_questions(data), env)
+                require_scorable(self._scored_questions(data), judged=bool(model.judge))
             self._planned[folder] = Stage(command, settings | ({"model": str(after.folder)} if after else {}), after)
         return self._planned[folder]
 
@@ -167,6 +172,14 @@ class Plan:
         write_dialogues(path, [with_memory(dialogue, memory) for dialogue in self.dialogues])
         save_agent(replace(self.env, memory=memory), path.parent)
         return path
+
+
+def _scored_questions(data: DataConfig) -> list[Question]:
+    questions = data.load()
+    if all(question.answer is None for question in questions):
+        raise InputError(f"{data.name}: no question has an answer; use a labelled split for eval_data")
+    require_videos(questions)
+    return questions
 
 
 def _title(variant: str) -> str:

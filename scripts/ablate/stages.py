@@ -12,9 +12,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
+from tqdm import tqdm
 
-from ...errors import InputError
+from ...errors import InputError, printable
+from ...files import write_atomically
 from ...process import usable_cores
+from ...progress import progress
 
 _POLL_S = 0.1
 
@@ -36,7 +39,7 @@ class Stage:
         """Start the command. Its settings and its log are written beside its folder."""
         config = Path(f"{self.folder}.yaml")
         config.parent.mkdir(parents=True, exist_ok=True)
-        config.write_text(yaml.safe_dump(self.settings, sort_keys=False), encoding="utf-8")
+        write_atomically(config, yaml.safe_dump(self.settings, sort_keys=False))
 
         command = [sys.executable]
         if launch_config:
@@ -73,10 +76,11 @@ def run_stages(
     # SIGTERM is turned into an exception, so that the running stages are stopped below.
     previous_handler = signal.signal(signal.SIGTERM, _exit_on_signal)
     try:
-        while queue.waiting or queue.running:
-            queue.start_ready(threads, launch_config, skip)
-            time.sleep(_POLL_S)
-            queue.collect_finished()
+        for ended in progress(range(1, len(stages) + 1), "Running", "stage"):
+            while len(queue.succeeded) < ended:
+                queue.start_ready(threads, launch_config, skip)
+                time.sleep(_POLL_S)
+                queue.collect_finished()
     finally:
         signal.signal(signal.SIGTERM, previous_handler)
         queue.stop_running()
@@ -116,7 +120,8 @@ class _Queue:
             succeeded = job.process.returncode == 0
             self.succeeded[stage] = succeeded
             outcome = "done" if succeeded else f"failed; see {stage.folder}.log"
-            print(f"{len(self.succeeded)}/{self._total} {stage.folder}: {outcome}", flush=True)
+            tqdm.write(printable(f"{len(self.succeeded)}/{self._total} {stage.folder}: {outcome}"))
+            sys.stdout.flush()
             if succeeded:
                 # The final model is all that later stages need, and dozens of optimizer states would fill a disk.
                 for checkpoint in stage.folder.glob("checkpoint-*"):

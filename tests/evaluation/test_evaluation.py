@@ -33,9 +33,9 @@ def results(folder):
     return json.loads(Path(folder, "results.json").read_text())
 
 
-def replying(*replies, env_config=None):
+def replying(*replies, env_config=None, version=None):
     """The answers to q0, q1, … are A, B, C, A."""
-    return Scripted(lambda request: replies[int(request.question_id[1:])], env_config)
+    return Scripted(lambda request: replies[int(request.question_id[1:])], env_config, version)
 
 
 def many(questions, count):
@@ -94,9 +94,9 @@ def test_a_free_form_answer_scores_and_is_still_an_invalid_reply(questions, tmp_
 
 
 def test_errors_stay_in_the_denominator_apart_from_wrong_answers_and_are_retried(questions, tmp_path):
-    found = evaluate(replying("A", VideoError("gone"), "C", "B"), questions, tmp_path)
+    found = evaluate(replying("A", VideoError("gone"), "C", "B", version="1"), questions, tmp_path)
     assert (found["accuracy"], found["questions"], found["wrong"], found["errors"]) == (0.5, 4, 1, 1)
-    found = evaluate(again := replying(*"ABCA"), questions, tmp_path)
+    found = evaluate(again := replying(*"ABCA", version="1"), questions, tmp_path)
     assert again.asked == ["q1"]
     assert (found["accuracy"], found["wrong"], found["errors"]) == (0.75, 1, 0)
 
@@ -125,8 +125,8 @@ def test_another_run_is_refused_with_the_difference_and_nothing_is_lost(question
     evaluate(replying(*"ABCA"), questions, tmp_path)
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     with pytest.raises(InputError, match="frames_per_turn: was 8, is now 4"):
-        evaluate(Scripted(str, EnvConfig(agent="uniform", frames_per_turn=4)), questions, tmp_path)
-    with pytest.raises(InputError, match="questions_hash"):
+        evaluate(replying(*"ABCA", env_config=EnvConfig(agent="uniform", frames_per_turn=4)), questions, tmp_path)
+    with pytest.raises(InputError, match=r"question q0 has changed since .* \(answer\)"):
         evaluate(replying(*"ABCA"), [replace(questions[0], answer="B"), *questions[1:]], tmp_path)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
@@ -141,7 +141,7 @@ def test_new_weights_under_an_old_name_are_refused(qwen, tuned, data, tmp_path):
     arguments = model, data / "questions.jsonl", tmp_path / "out", "--agent blind --max_new_tokens 40"
     run_eval(*arguments)
     shutil.copy(Path(tuned, "model.safetensors"), model)
-    with pytest.raises(SystemExit, match="weights_hash"):
+    with pytest.raises(SystemExit, match="weights or files of the model have changed"):
         run_eval(*arguments)
 
 
@@ -221,7 +221,7 @@ def test_missing_videos_stop_the_run_or_are_left_out_and_counted(qwen, questions
         run_eval(qwen, file, tmp_path / "out")
     found = run_eval(qwen, file, tmp_path / "out", "--skip_missing_videos --agent blind --max_new_tokens 40")
     assert (found["questions"], found["left_out"]) == (3, 1)
-    assert "1 more questions, whose videos are missing" in capsys.readouterr().out
+    assert "Left out for missing videos: 1 question." in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("command", ["eval", "train_sft", "train_grpo"])
@@ -255,7 +255,7 @@ def test_compare_pairs_the_questions_that_runs_share(questions, tmp_path, capsys
     main(["compare", str(tmp_path / "a"), str(tmp_path / "b")])
     printed = capsys.readouterr().out
     assert printed == comparison_table(rows) + "\n"
-    assert "+72.7 |" in printed and "0.021 |" in printed and "Left out: 1 questions" in printed
+    assert "+72.7 |" in printed and "0.021 |" in printed and "Left out: 1 question that" in printed
 
     evaluate(replying(*"ABCA"), [replace(q, question="Another?") for q in questions], tmp_path / "c")
     (tmp_path / "b/trajectories.jsonl").write_text(json.dumps(records(tmp_path / "b")[0]))
@@ -275,4 +275,4 @@ def test_ask_leaves_a_report(tuned, questions, tmp_path, capsys):
 
 def test_a_reply_cannot_steer_the_terminal(questions, tmp_path):
     evaluate(replying("\x1b[2JA"), questions[:1], tmp_path, SamplingConfig())
-    assert "\ufffd[2JA" in transcript(records(tmp_path)[0])
+    assert "\\x1b[2JA" in transcript(records(tmp_path)[0])

@@ -4,8 +4,9 @@ from dataclasses import fields
 import pytest
 import torch
 from foveate.env import Question
+from foveate.errors import InputError
 from foveate.policy import Completion, Trajectory, Turn
-from foveate.rewards import RewardConfig, eager_reward, margin
+from foveate.rewards import REWARDS, RewardConfig, eager_reward, margin
 from foveate.rl.advantages import group_advantages
 from foveate.rl.loss import clipped_loss, kl_estimate
 from foveate.scripts.arguments import parse, read_config
@@ -119,3 +120,9 @@ def test_kl_by_hand_and_far_from_the_reference():
     kl.sum().backward()
     assert kl[[0, 3]].tolist() == pytest.approx([1 - math.log(2), 0])
     assert kl.isfinite().all() and logprobs.grad.isfinite().all()
+
+
+def test_a_fault_in_a_users_reward_names_its_place_and_the_question(monkeypatch):
+    monkeypatch.setitem(REWARDS, "thrift", lambda trajectory: 1 / trajectory.frames)
+    with pytest.raises(InputError, match=r"thrift raised ZeroDivisionError on question q, at .*test_rewards\.py:\d+"):
+        eager_reward(episode([0]), RewardConfig(reward_funcs=("thrift",)), 4)

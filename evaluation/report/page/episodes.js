@@ -83,7 +83,7 @@ function episodeView(episode) {
       ([name, value]) => value != null && box("span.tag", `${name} `, box("b", short(value))))),
     turns.map((turn, index) => turnView(episode, turn, index)),
     !episode.thumbnails && episode.frames > 0 && box("p.dim",
-      "This episode's frames are not in the page. With its video at hand, `foveate report FOLDER` adds more."));
+      "This episode's frames are not in the page. `foveate report FOLDER [--videos DIR]` adds more, from unchanged videos."));
 }
 
 // Only the rows in reach and the open episode exist as elements, so the number of episodes hardly matters.

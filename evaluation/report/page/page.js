@@ -1,7 +1,7 @@
-function scores(results) {
+function scores({ results, caveats }) {
   const { official, accuracy_interval: interval } = results;
   const tile = (label, value, note) => box("div", box("small", label), box("b", value), box("small", note));
-  const others = ["right", "wrong", "unanswered"].filter((name) => results[name]).map((name) => `${results[name]} ${name}`);
+  const others = ["right", "wrong", "unanswered", "unlabelled"].filter((name) => results[name]).map((name) => `${results[name]} ${name}`);
   return [
     box("section.card.tiles",
       tile("Accuracy", percent(results.accuracy), interval ? `95%: ${interval.map(percent).join(" to ")}` : "answers hidden"),
@@ -13,15 +13,14 @@ function scores(results) {
       tile("Errors", String(results.errors), results.errors ? "count against accuracy" : ""),
       ["Frames", "Turns", "Tokens", "Seconds"].map((name) => tile(name, short(results[name.toLowerCase()]), "a question")),
       tile("Invalid", percent(results.invalid_rate), "of replies")),
-    results.left_out > 0 && box("p.notice", `Left out for missing videos: ${plural(results.left_out, "more question")}.`),
-    official.note && box("p.notice", official.note),
+    caveats.map((caveat) => box("p.notice", caveat)),
   ];
 }
 
 function panels({ results, by_frames: byFrames }) {
   const found = Object.entries(results?.official.breakdown ?? {})
     .map(([dimension, groups]) => bars(`Accuracy by ${dimension}`, Object.entries(groups)));
-  if (byFrames.length) found.push(bars("Accuracy by frames seen", byFrames.map((row) => [`${row.frames} frames`, row])));
+  if (byFrames.length) found.push(bars("Accuracy by frames seen, errors apart", byFrames.map((row) => [`${row.frames} frames`, row])));
   return found.length > 0 && box("div.panels", found);
 }
 
@@ -36,12 +35,12 @@ function settings({ config, results }) {
 function report(data) {
   const { config, episodes, metrics, recorded, results } = data;
   const single = recorded === 1 && !metrics.length;
-  const about = [config.model, config.agent, config.data].filter(Boolean)
+  const about = [config.model, config.agent, config.data].flat().filter(Boolean)
     .map((path) => path.split(/[\\/]/).slice(-2).join("/")).join(" \u00b7 ");
   return [
     box("header", box("h1", data.name), box("p.dim", about)),
     !results && !metrics.length && recorded > 0 && box("p.notice", "This run has not finished."),
-    results && !single && scores(results),
+    results && !single && scores(data),
     (metrics.length > 0 || !recorded) && curves(metrics),
     !single && panels(data),
     episodes.length < recorded && box("p.dim", `An even sample of ${episodes.length} of the ${recorded} episodes is listed.`),

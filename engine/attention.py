@@ -22,11 +22,17 @@ Segment = tuple[int, np.ndarray]
 """The number of its tokens, and its path."""
 
 IMPLEMENTATION = "foveate"
+_CPU_QUERIES = 192
+"""Most queries in one call on a CPU. A call computes all their pairs with its keys, the masked ones included."""
 
 
-def plan_attention(segments: Sequence[Segment], causal: bool, device: torch.device, dtype: torch.dtype) -> Attend:
+def plan_attention(
+    segments: Sequence[Segment], causal: bool, device: torch.device, dtype: torch.dtype, compiled: bool
+) -> Attend:
     if device.type == "cuda" and dtype == torch.bfloat16:
         return FlashSegments.plan(segments, causal, device)
+    if device.type == "cpu" and causal and not compiled:
+        return SeparateSegments.plan(segments, dtype)
     return PaddedSegments.plan(segments, causal, device, dtype)
 
 
@@ -103,6 +109,40 @@ class PaddedSegments(NamedTuple):
         v = _batched(v, self.keys)
         out = F.scaled_dot_product_attention(q, k, v, self.bias, scale=scale, enable_gqa=True)
         return out.transpose(1, 2).flatten(0, 1).index_select(0, self.restore)
+
+
+class SeparateSegments(NamedTuple):
+    """Causal attention with a call for each segment. On a CPU, the calls cost less than padding would."""
+
+    keys: torch.Tensor
+    """The paths, end to end."""
+    path_lengths: list[int]
+    counts: list[int]
+    staircase: torch.Tensor  # [_CPU_QUERIES, longest path]: the bias of the last queries of the longest path
+
+    @staticmethod
+    def plan(segments: Sequence[Segment], dtype: torch.dtype) -> "SeparateSegments":
+        path_lengths = [len(path) for _, path in segments]
+        longest = max(path_lengths)
+        staircase = torch.full((_CPU_QUERIES, longest), -torch.inf, dtype=dtype).triu(longest - _CPU_QUERIES + 1)
+        keys = torch.as_tensor(np.concatenate([path for _, path in segments]), dtype=torch.long)
+        return SeparateSegments(keys, path_lengths, [int(count) for count, _ in segments], staircase)
+
+    def __call__(self, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, scale: float) -> torch.Tensor:
+        queries = q.transpose(0, 1)[None].split(self.counts, 2)  # Each is [1, heads, tokens, head_dim].
+        keys = _batched(k, self.keys[None]).split(self.path_lengths, 2)
+        values = _batched(v, self.keys[None]).split(self.path_lengths, 2)
+        outputs = []
+        for own_queries, own_keys, own_values in zip(queries, keys, values):
+            visible = own_keys.shape[2] - own_queries.shape[2]
+            for part in own_queries.split(_CPU_QUERIES, 2):
+                visible += part.shape[2]
+                bias = self.staircase[-part.shape[2] :, -visible:]
+                seen_keys = own_keys[:, :, :visible]
+                seen_values = own_values[:, :, :visible]
+                out = F.scaled_dot_product_attention(part, seen_keys, seen_values, bias, scale=scale, enable_gqa=True)
+                outputs.append(out[0].transpose(0, 1))
+        return torch.cat(outputs)
 
 
 def plan_lookup(

@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from ..errors import InputError
 from .attention import IMPLEMENTATION, Attend, CacheWrite, plan_attention
+from .cpu import fast_products
 from .device import maybe_compiled, upload, varying
 from .logprobs import AllowedTokens, token_logprobs
 from .models.families import Family
@@ -114,7 +115,7 @@ class PackedLM:
             inputs, *deepstack = torch.cat(embeddings).split(x.shape[1], 1)
             x = x.index_copy(0, rows, inputs)
             additions = [(rows, part[None]) for part in deepstack]
-        attend = plan_attention(pack.segments, True, self.device, self.dtype)
+        attend = plan_attention(pack.segments, True, self.device, self.dtype, self.compiled)
         slots = torch.arange(pack.start, pack.stop, device=self.device)
         return self.run(x, upload(positions, self.device), attend, cache, slots, additions)
 
@@ -138,10 +139,9 @@ class PackedLM:
             positions = positions[:, None]  # M-RoPE takes [axes, batch, tokens].
         # `rotary` is a shallow copy, whose ZeRO-3 hooks work only on the original. Calling `forward` skips them.
         cos, sin = (varying(table, 1) for table in self.rotary.forward(x, positions))
-        layer_function = maybe_compiled(_run_layer, self.compiled)
         for index, layer in enumerate(self.body.layers):
             write = CacheWrite(*cache[index], varying(slots, 0)) if cache else None
-            call = partial(layer_function, layer, cos=cos, sin=sin, attend=attend, write=write)
+            call = partial(self._layer_output, layer, cos=cos, sin=sin, attend=attend, write=write)
             if index < self.checkpointed_layers and torch.is_grad_enabled():
                 x = checkpoint(call, varying(x, 1), use_reentrant=False, preserve_rng_state=False)  # pyright: ignore
             else:
@@ -150,9 +150,15 @@ class PackedLM:
                 x = x.index_add(1, *additions[index])
         return x[0]
 
+    def _layer_output(self, layer: Any, x: torch.Tensor, **inputs: Any) -> torch.Tensor:
+        """A checkpointed layer calls this again in the backward pass, so the choice of kernels is made inside it."""
+        with fast_products(self.device, self.dtype, self.compiled):
+            return maybe_compiled(_run_layer, self.compiled)(layer, x, **inputs)
+
     def logits(self, output: torch.Tensor) -> torch.Tensor:
         """Next-token logits from rows of the last layer's output, with banned tokens out of reach."""
-        return torch.nn.functional.linear(self.body.norm(output), self.head.weight, self.bias)
+        with fast_products(self.device, self.dtype, self.compiled):
+            return torch.nn.functional.linear(self.body.norm(output), self.head.weight, self.bias)
 
     def exact_logprobs(self, output: torch.Tensor, rows: np.ndarray, targets: np.ndarray) -> torch.Tensor:
         """Log-probabilities whose differences within a row are exact: bf16 would round logits near 20 by 0.06."""

@@ -36,8 +36,8 @@ def encode_qwen_frames(tower: Any, patches: torch.Tensor, grids: list[tuple[int,
     token_counts = np.array([rows * columns for rows, columns in grids])
     first_tokens = token_counts.cumsum() - token_counts
     order = np.concatenate([first + layout.token_order for first, layout in zip(first_tokens, layouts)])
-    within_windows = _attention_within(np.concatenate([layout.window_sizes for layout in layouts]), patches)
-    within_frames = _attention_within(token_counts * patches_per_token, patches)
+    within_windows = _attention_within(np.concatenate([layout.window_sizes for layout in layouts]), patches, compiled)
+    within_frames = _attention_within(token_counts * patches_per_token, patches, compiled)
 
     x = _embed_patches(tower, patches, grids)
     x = x.unflatten(0, (-1, patches_per_token))[upload(order, device)].flatten(0, 1)
@@ -59,10 +59,10 @@ def encode_qwen_frames(tower: Any, patches: torch.Tensor, grids: list[tuple[int,
     return features[upload(order.argsort(), device)]
 
 
-def _attention_within(sizes: np.ndarray, patches: torch.Tensor) -> Attend:
+def _attention_within(sizes: np.ndarray, patches: torch.Tensor, compiled: bool) -> Attend:
     """Attention inside consecutive groups of patches, of these sizes."""
     segments = [(size, np.arange(end - size, end)) for size, end in zip(sizes, sizes.cumsum())]
-    return plan_attention(segments, False, patches.device, patches.dtype)
+    return plan_attention(segments, False, patches.device, patches.dtype, compiled)
 
 
 def _embed_patches(tower: Any, patches: torch.Tensor, grids: list[tuple[int, int]]) -> torch.Tensor:

@@ -9,6 +9,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from ...env import Frame
+from ..cpu import fast_products
 from ..models.families import Family, Grid
 
 _SMALL_SIZE = (64, 64)
@@ -66,7 +67,7 @@ class VisionTower:
 
     def _encode(self, pixels: list[torch.Tensor], grids: list[Grid]) -> list[torch.Tensor]:
         token_counts = [rows * columns for rows, columns in grids]
-        encode: Any = self.family.encode
+        encode: Any = self._features
         frames_per_pass = len(grids)
         if torch.is_grad_enabled():
             encode = partial(checkpoint, encode, use_reentrant=False, preserve_rng_state=False)
@@ -74,6 +75,10 @@ class VisionTower:
         features = []
         for start in range(0, len(grids), frames_per_pass):
             part = slice(start, start + frames_per_pass)
-            joined = encode(self.network, pixels[part], grids[part], self.compiled)
+            joined = encode(pixels[part], grids[part])
             features += joined.split(token_counts[part])
         return features
+
+    def _features(self, pixels: list[torch.Tensor], grids: list[Grid]) -> torch.Tensor:
+        with fast_products(self.device, self.dtype, self.compiled):
+            return self.family.encode(self.network, pixels, grids, self.compiled)

@@ -55,7 +55,7 @@ class Counter(TorchDispatchMode):
                 self._track(tensor.untyped_storage())
         return out
 
-    def plan(self, segments: Any, causal: bool, device: torch.device, _: torch.dtype) -> FlashSegments:
+    def plan(self, segments: Any, causal: bool, device: torch.device, *_: Any) -> FlashSegments:
         plan = FlashSegments.plan(segments, causal, device)
         pairs = sum(count * len(path) for count, path in segments)
         if causal:

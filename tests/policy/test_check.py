@@ -46,8 +46,10 @@ def test_any_agent_passes_and_is_left_as_it_was(qwen, tmp_path, agent, observed)
 
 
 def test_a_wrong_mask_is_refused(qwen, monkeypatch):
-    plan = PaddedSegments.plan
-    monkeypatch.setattr(PaddedSegments, "plan", lambda segments, causal, *rest: plan(segments, False, *rest))
+    def unmasked(segments, _causal, device, dtype, _compiled):
+        return PaddedSegments.plan(segments, False, device, dtype)
+
+    monkeypatch.setattr("foveate.engine.language_model.plan_attention", unmasked)
     policy = load_policy(ModelConfig(model=qwen, use_cpu=True))
     with pytest.raises(InputError, match=r"differs from plain transformers in logprobs .*--check false"):
         require_parity(policy)

@@ -1,0 +1,42 @@
+"""Faster matrix products on a CPU.
+
+PyTorch gives fp32 products to MKL, which uses only half of the vector width of AMD's processors. oneDNN, which
+PyTorch also ships, uses all of it on any x86 processor.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch.overrides import TorchFunctionMode
+
+_LEAST_ROWS = 4
+_LEAST_MULTIPLICATIONS = 2**21
+"""For a smaller product, the copies to and from oneDNN's tensors cost more than they save."""
+
+
+def fast_products(device: torch.device, dtype: torch.dtype, compiled: bool) -> AbstractContextManager[Any]:
+    """Within this context, the linear layers of an fp32 model on a CPU run on oneDNN, and so do their gradients."""
+    is_suited = device.type == "cpu" and dtype == torch.float32 and not compiled
+    has_wide_vectors = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    if is_suited and has_wide_vectors and torch.backends.mkldnn.is_available():
+        return _OneDnnLinears()
+    return nullcontext()
+
+
+class _OneDnnLinears(TorchFunctionMode):
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if func is F.linear:
+            func = _linear
+        return func(*args, **(kwargs or {}))
+
+
+def _linear(input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+    rows = input.numel() // input.shape[-1]
+    if rows < _LEAST_ROWS or rows * weight.numel() < _LEAST_MULTIPLICATIONS:
+        return F.linear(input, weight, bias)
+    return F.linear(input.to_mkldnn(), weight, bias).to_dense()

@@ -1,0 +1,47 @@
+"""The CPU's own kernels equal the plain ones, at sizes that the tiny models do not reach."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from foveate.engine.attention import PaddedSegments, SeparateSegments
+from foveate.engine.cpu import fast_products
+
+CPU = torch.device("cpu")
+
+
+def with_gradients(output, inputs):
+    weights = torch.randn(output.shape, generator=torch.Generator().manual_seed(1))
+    return output, *torch.autograd.grad((output * weights).sum(), [each for each in inputs if each.requires_grad])
+
+
+@pytest.mark.parametrize("trained", ["x", "weight", "x bias", "x weight bias"])
+def test_linear_layers_and_their_gradients(monkeypatch, trained):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    torch.manual_seed(0)
+    x = torch.randn(2, 256, 33).mT.requires_grad_("x" in trained)  # It is not contiguous.
+    weight = (torch.randn(301, 256) / 16).requires_grad_("weight" in trained)
+    bias = torch.randn(301).requires_grad_("bias" in trained)
+    with fast_products(CPU, torch.float32, compiled=False):
+        fast = F.linear(x, weight, bias=bias)
+    assert ("Dense" in fast.grad_fn.name()) == torch.backends.mkldnn.is_available()
+    plain = F.linear(x, weight, bias)
+    inputs = (x, weight, bias)
+    torch.testing.assert_close(with_gradients(fast, inputs), with_gradients(plain, inputs), atol=1e-4, rtol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_attention_by_segment_equals_the_padded_batch(seed):
+    rng = np.random.default_rng(seed)
+    segments = []
+    tokens = 0
+    for count in rng.permutation([1, 2, 40, 192, 193, 450]):
+        parent = segments[rng.integers(len(segments))][1] if segments else np.arange(0)
+        prefix = parent[: rng.integers(len(parent) + 1)]
+        segments.append((count, np.concatenate([prefix, np.arange(tokens, tokens + count)])))
+        tokens += count
+    torch.manual_seed(seed)
+    inputs = [torch.randn(tokens, heads, 8, requires_grad=True) for heads in (4, 2, 2)]
+    separate = SeparateSegments.plan(segments, torch.float32)(*inputs, 0.3)
+    padded = PaddedSegments.plan(segments, True, CPU, torch.float32)(*inputs, 0.3)
+    torch.testing.assert_close(with_gradients(separate, inputs), with_gradients(padded, inputs), atol=1e-4, rtol=1e-5)

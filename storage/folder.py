@@ -12,7 +12,7 @@ from typing import Any
 from ..env import Question
 from ..errors import InputError
 from ..keys import safe_url
-from .migrations import SETTINGS_VERSION, migrate_run, version_1_agent
+from .migrations import SETTINGS_VERSION, VERSION_1_DATA, migrate_run, version_1_agent
 from .records import Record, read_record, read_records, write_record, write_records
 from .videos import VIDEOS_FILE, require_same_videos, video_records
 
@@ -76,7 +76,7 @@ _CONTENTS = {
 """What each digest stands for, and the setting that says where that lies."""
 _LOG_SUFFIXES = (".log", ".out", ".err")
 _WORK = ("checkpoint-*", "config.json", "adapter_config.json", "attempts.jsonl")
-_STICKY = (*version_1_agent(), "constrain", "scale_rewards")
+_STICKY = (*version_1_agent(), "constrain", "scale_rewards", "data_seed", "load_best_model_at_end")
 """Settings whose defaults have changed since version 1."""
 
 
@@ -177,7 +177,7 @@ def sticky_settings(folder: str | Path) -> Record:
     record = read_record(path, SETTINGS_VERSION)
     if record.get("begun_in_version", record["format_version"]) > 1 or not has_begun(folder):
         return {}
-    saved = saved_identity(folder) or {}
+    saved = VERSION_1_DATA | (saved_identity(folder) or {})  # A distillation records none of its data's settings.
     return {key: saved[key] for key in _STICKY if key in saved}
 
 

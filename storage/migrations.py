@@ -13,6 +13,7 @@ SETTINGS_VERSION = 2
 """The version of `foveate.json` and `run.json`."""
 VERSION_1_TRAINING = {"constrain": False, "load_best_model_at_end": False}
 VERSION_1_GRPO = {"scale_rewards": "group"}
+VERSION_1_DATA = {"data_seed": None, "data_weights": [], "skip_bad_rows": False, "ignore_fields": []}
 _VERSION_1_QUESTION = (
     "id",
     "video_path",
@@ -41,6 +42,8 @@ def migrate_run(settings: Mapping[str, Any], version: int) -> dict[str, Any]:
     """The settings of any kind of run. The kind is told by a key that it alone has."""
     migrated = migrate_agent(settings, version)
     if version == 1:
+        if "max_questions" in settings:
+            migrated |= VERSION_1_DATA
         if "learning_rate" in settings:
             migrated |= VERSION_1_TRAINING
         if "num_generations" in settings:

@@ -63,7 +63,7 @@ class Question:
 
     def _is_settled(self, answer: str) -> bool:
         if self.options:
-            return len(answer) == 1 and answer in self.letters
+            return len(answer) == 1 and 0 <= ascii_uppercase.find(answer) < len(self.options)
         return answer != ""
 
     def _settle_answers(self) -> None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from ..env import Question
@@ -173,10 +174,21 @@ def _categories(row: Row, fields: Fields) -> tuple[tuple[str, str], ...]:
         given = {name: row[name] for name in fields.categories}
     elif not isinstance(given, dict):
         given = {"category": given}
+    cells = tuple(given.items())
+    if all(cell is None or isinstance(cell, str) for cell in given.values()):
+        return _shared_category_pairs(cells)
+    return _category_pairs(cells)
+
+
+def _category_pairs(cells: tuple[tuple[str, Any], ...]) -> tuple[tuple[str, str], ...]:
     pairs = []
-    for dimension, cell in given.items():
+    for dimension, cell in cells:
         values = as_nested(cell)
         for value in values if isinstance(values, list | tuple) else (values,):
             if text := as_text(value, dimension):
                 pairs.append((str(dimension), text))
     return tuple(dict.fromkeys(pairs))
+
+
+_shared_category_pairs = lru_cache(maxsize=4096)(_category_pairs)
+"""A file has few distinct categories, so its questions can share them."""

@@ -10,13 +10,13 @@ from ..env import Question
 from ..errors import InputError, printable
 from ..progress import progress
 from ..video.folders import PICTURE_SUFFIXES, is_video
-from .fields import IMAGE_FIELDS, VIDEO_FIELDS
+from .fields import fields_of
 from .rows import Row, as_nested, brief, is_filled
 
 _VIDEO_SUFFIXES = (".mp4", ".mkv", ".webm", ".avi", ".mov", ".MP4", ".MOV")
 _KNOWN_SUFFIXES = _VIDEO_SUFFIXES + PICTURE_SUFFIXES
 _URL = re.compile(r"[A-Za-z][\w+.-]+://")
-_NEEDS_TIDYING = re.compile(r"\\|//|(?:^|/)\.(?:/|$)|/$|^/|:")
+_NEEDS_TIDYING = re.compile(r"\\|//|/\./|/\.?$|^\.$|:")
 """What `pathlib` or `local_path` would change. Joining the other names as text is many times as fast."""
 _NAME_KEYS = ("video", "image", "path", "video_path", "url")
 _MAX_MISSING_LISTED = 5
@@ -24,8 +24,9 @@ _MAX_MISSING_LISTED = 5
 
 def unwrap_media(row: Row) -> None:
     """Replace a list of one video, or an object such as {"video": …, "video_start": 3}, by its name and fields."""
-    for name in (*VIDEO_FIELDS, *IMAGE_FIELDS):
-        if name in row and (not isinstance(row[name], str) or row[name].startswith(("[", "{"))):
+    fields = fields_of(tuple(row))
+    for name in fields.videos + fields.images:
+        if not isinstance(row[name], str) or row[name].startswith(("[", "{")):
             _unwrap(row, name)
 
 
@@ -53,7 +54,7 @@ def _unwrap(row: Row, name: str) -> None:
 def local_path(name: str, root: str) -> str:
     """Return the absolute path of a name that may be relative to `root`, which is absolute."""
     if not _NEEDS_TIDYING.search(name):
-        return f"{root.removesuffix(os.sep)}{os.sep}{name}"
+        return name if name.startswith("/") else f"{root.removesuffix('/')}/{name.removeprefix('./')}"
     name = name.removeprefix("file://")
     if _URL.match(name):
         raise InputError(f"{brief(name)} is a URL, and nothing is fetched; download it and give the file's path")

@@ -387,7 +387,7 @@ BENCHMARKS = (
         has="video realtime task gt",
         folders=("src_videos",),
         videos=("{video}",),
-        fields={"answer": "{gt}", "answer_format": "index0"},
+        fields={"answer": lambda row, _: row.required("gt"), "answer_format": "index0"},
     ),
     Layout(  # StreamingBench
         has="video_path time_stamp task_type",

@@ -7,8 +7,9 @@ from dataclasses import replace
 from string import ascii_uppercase
 
 from ..env import Question
-from ..env.question import comparable
+from ..env.answer_key import comparable
 from ..errors import InputError
+from ..progress import progress
 
 _SPARE = 16
 """This many extra answers are drawn, so that those about the same video, which may be true too, can be passed over."""
@@ -22,7 +23,10 @@ _Pools = dict[object, list[Question]]
 def with_distractors(questions: Sequence[Question], count: int, seed: int) -> list[Question]:
     """Give each open-ended question `count` wrong options, from its own category and other videos where possible."""
     pools = _answer_pools(questions)
-    return [question if question.options else _multiple_choice(question, pools, count, seed) for question in questions]
+    return [
+        question if question.options else _multiple_choice(question, pools, count, seed)
+        for question in progress(questions, "Drawing distractors", "question")
+    ]
 
 
 def _answer_pools(questions: Sequence[Question]) -> _Pools:

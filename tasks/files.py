@@ -20,7 +20,7 @@ _MAX_MIB = MAX_BYTES // 2**20
 _HEADER_SEARCH_CHARACTERS = 65_536
 _DELIMITERS = ",;\t|"
 _PARQUET_BATCH_ROWS = 2048
-_CHARADES_LINE = re.compile(r"(\S+)[ \t]+([\d.]+)[ \t]+([\d.]+)[ \t]*##(.*)")
+_CHARADES_LINE = re.compile(r"(\S+)\s+([\d.]+)\s+([\d.]+)\s*##(.*)")
 _ARRAY_START = re.compile(r"\s*\[\s*(?=[^\s\]])")
 _AFTER_ITEM = re.compile(r"\s*(?:(,)\s*|\]\s*\Z)")
 _NOT_SPACE = re.compile(r"\S")

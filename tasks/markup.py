@@ -2,13 +2,13 @@
 
 import re
 
-_PLACEHOLDER = r"<(?:video|image)>"
-_PLACEHOLDERS = re.compile(rf"\A(?:{_PLACEHOLDER}\s*)+|(?:{_PLACEHOLDER}\s*)+\Z|^{_PLACEHOLDER}\n", re.MULTILINE)
+PLACEHOLDER = r"<(?:video|image)>"
+_PLACEHOLDERS = re.compile(rf"\A(?:{PLACEHOLDER}\s*)+|(?:{PLACEHOLDER}\s*)+\Z|^{PLACEHOLDER}\n", re.MULTILINE)
 """Where a trainer puts the frames: before the question, after it, or on a line of their own."""
 _ANSWER_TAGS = re.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", re.DOTALL)
 _BOXED = re.compile(r"\\boxed\{(.*)\}", re.DOTALL)
 
-_SENTENCE_START = re.compile(r"(?<=[.?!])[ \t]+(?=[A-Z])|\n\s*")
+_SENTENCE_START = re.compile(r"(?<=[.?!])[^\S\n]+(?=[A-Z])|\n\s*")
 _ABOUT_TAGS = r".*(?:<think>|<answer>|\\boxed\{\}).*"
 _ABOUT_LETTERS = (
     r"(?:(?:please|only|just) )*(?:answer|reply|respond|provide|give|output|return)\b"
@@ -40,7 +40,7 @@ def without_closing_instruction(text: str, has_options: bool = False, after_opti
     instruction = _AFTER_OPTIONS if after_options else _FOR_A_CHOICE if has_options else _FOR_ANY_QUESTION
     end = len(text)
     for gap in reversed(list(_SENTENCE_START.finditer(text))):
-        sentence = text[gap.end() : end].strip()
+        sentence = " ".join(text[gap.end() : end].split())
         if sentence.endswith("?") or not instruction.fullmatch(sentence):
             break
         end = gap.start()

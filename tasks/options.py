@@ -55,7 +55,7 @@ def given_options(row: Row, columns: Sequence[str] | None = None) -> list[str]:
     if isinstance(value, dict):
         named = {field_name(str(key)).strip("().:"): option for key, option in value.items()}
         return _without_padding([as_text(named[name], "an option") for name in _in_sequence(tuple(named))])
-    if isinstance(value, str):
+    if isinstance(value, str) and not value.lstrip().startswith(("['", '["')):
         _, labelled = split_inline(f"\n{value}")
         value = labelled or re.split(r"[\n|]", value)
     if not isinstance(value, list | tuple) or None in value:

@@ -1,5 +1,6 @@
 """The layouts of the sets that people train on: chats, R1-style problems and temporal grounding."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,10 +8,13 @@ from ..env.answer_key import REPLY
 from ..errors import InputError
 from .drafts import GROUNDING
 from .layout import Layout
+from .markup import PLACEHOLDER
 from .rows import Row, as_nested, as_text, brief, nested_get
 
 _CHAT_FIELDS = ("conversations", "messages", "prompt")
 _ROLES = {"human": "user", "user": "user", "gpt": "assistant", "assistant": "assistant", "system": "system"}
+_PLACEHOLDERS = re.compile(rf"{PLACEHOLDER}\s*")
+"""A chat's trainer puts the frames in place of each one, wherever it stands."""
 _WHEN = 'When does this happen: "{{{}}}" Answer with the start and the end, in seconds.'
 
 
@@ -52,7 +56,7 @@ def _role_and_text(turn: Any, shared: Row) -> tuple[str, str]:
                 shared[name] = [*shared.items_of(name), medium]
         else:
             texts.append(as_text(part.get("text") if kind == "text" else part, "a turn"))
-    return role, "\n".join(texts)
+    return role, _PLACEHOLDERS.sub("", "\n".join(texts))
 
 
 def _captions(row: Row) -> Iterator[Row]:

@@ -2,43 +2,14 @@
 
 import json
 
-import pyarrow
-import pyarrow.parquet
 import pytest
 from foveate.errors import InputError
-from foveate.tasks import load_questions, official_scores, write_questions, write_submission
+from foveate.tasks import official_scores, write_submission
 
 FRUIT = ["fig", "kiwi", "lime", "pear"]
 LABELLED = [f"{letter}. {fruit}" for letter, fruit in zip("ABCD", FRUIT)]
 INLINE = "Which?\n(A) fig\n(B) kiwi\n(C) lime\n(D) pear"
 NEXT = "frame_count,width,height,question,answer,qid,type"
-
-
-@pytest.fixture
-def write(tmp_path):
-    def write(name, content=""):
-        path = tmp_path / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if path.suffix == ".parquet":
-            pyarrow.parquet.write_table(pyarrow.Table.from_pylist(content), path)
-        else:
-            path.write_text(content if isinstance(content, str) else json.dumps(content))
-        return path
-
-    return write
-
-
-@pytest.fixture
-def load(write, tmp_path):
-    """Every load also checks that the questions survive our own format."""
-
-    def load(name, content=None, **settings):
-        questions = load_questions(tmp_path / name if content is None else write(name, content), **settings)
-        write_questions(tmp_path / "again/own.jsonl", questions)
-        assert load_questions(tmp_path / "again/own.jsonl") == questions
-        return questions
-
-    return load
 
 
 def accuracies(scores, dimension):
@@ -257,3 +228,84 @@ def test_lenswalk_aliases(load):
     (question,) = load("q.jsonl", row | {"question_type": "multiple-choice"})
     assert (question.id, question.video_path, question.options) == ("7", "/films/a.mp4", tuple(FRUIT))
     assert (question.answer, question.benchmark, question.usable_duration_s) == ("C", None, None)
+
+
+def test_mvbench_gives_bounds_and_reads_a_number_as_text(write, load):
+    row = {"video": "a.mp4", "question": "q", "candidates": ["2", "3", "1", "0"], "answer": "3"}
+    write("json/moving_count.json", [row, row | {"answer": "1"}])
+    write("json/action_sequence.json", [row | {"start": 1.5, "end": 17.0}])
+    write("json/episodic_reasoning.json", [row | {"video": "s1", "start": 4, "end": 9, "fps": 3, "show_name": "x"}])
+    video = write("video/star/Charades_v1_480/a.mp4")
+    frame = write("video/tvqa/frames_fps3_hq/s1/00001.jpg")
+    sequence, episode, three, one = load("json")
+    assert (sequence.clip, episode.clip, episode.frame_rate, three.clip) == ((1.5, 17), (4, 9), 3, None)
+    assert video.samefile(sequence.video_path) and frame.parent.samefile(episode.video_path)
+    assert (three.answer, one.answer, one.benchmark, one.categories) == (
+        "B",
+        "C",
+        "mvbench",
+        (("task", "moving_count"),),
+    )
+
+
+def test_star(load):
+    choices = [{"choice_id": number, "choice": fruit, "choice_program": []} for number, fruit in enumerate(FRUIT)]
+    row = {"question_id": "Sequence_T1_4", "question": "q", "video_id": "AB", "start": 11.0, "end": 19.5}
+    (question,) = load("STAR_val.json", [row | {"answer": "lime", "choices": choices, "situations": {"1": {}}}])
+    assert (question.options, question.answer, question.clip) == (tuple(FRUIT), "C", (11, 19.5))
+    assert (question.video_path[-7:], question.categories) == ("/AB.mp4", (("type", "Sequence"),))
+
+
+@pytest.mark.parametrize("labels", [("A.", "B."), ("Caption A:", "Caption B:"), ("Option 1:", "Option 2:")])
+def test_tempcompass(load, labels):
+    row = {"question": "Which?\n{} It rises.\n{} It falls.".format(*labels), "answer": f"{labels[1]} It falls"}
+    (question,) = load("test.json", {"10_reverse": {"direction": [row]}})
+    assert (question.question, question.options, question.answer) == ("Which?", ("It rises.", "It falls."), "B")
+    assert (question.video_path[-15:], question.categories) == ("/10_reverse.mp4", (("dim", "direction"),))
+    assert load("test.parquet", [row | {"video_id": "10_reverse", "dim": "direction"}]) == [question]
+
+
+def test_tempcompass_captions_are_open_ended(load):
+    row = {"question": "Write one.\nInformation A: x\nInformation B: y\nGenerated Caption:", "answer": "B. y"}
+    (question,) = load("captioning.json", {"10": {"action": [row]}})
+    assert (question.question, question.options, question.answer) == (row["question"], (), "y")
+
+
+def test_the_hubs_nextqa_has_its_second_reference_in_a_column(load):
+    row = {"video": "1", "frame_count": 9, "question": "q", "answer": "sofa", "qid": 1, "type": "DL"}
+    assert load("test.parquet", [row | {"additional_ref_answer": "couch"}])[0].references == ("sofa", "couch")
+
+
+def test_vlmevalkits_tables(write, load):
+    header = "task_type\tprefix\tduration\tvideo\tquestion\tanswer\tcandidates\tindex\n"
+    video = write("MLVU/video/4_count/a.mp4")
+    (count,) = load("MLVU_MCQ.tsv", header + "count\t./MLVU/video/4_count\t9\ta.mp4\tq\t1\t['3', '2', '1']\t7\n")
+    assert (count.id, count.benchmark, count.video_path, count.answer) == ("7", "mlvu", str(video), "C")
+
+    header = (
+        "index\tvideo\tvideo_path\tduration\tcandidates\tsub_category\ttask_type\tsubtitle_path\tquestion\tanswer\n"
+    )
+    write("subtitle/y.srt")
+    (plain,) = load("Video-MME.tsv", header + f"0\ty\t./video/y.mp4\tlong\t{LABELLED}\tx\tz\t./subtitle/y.srt\tq\tB\n")
+    assert (plain.benchmark, plain.options, plain.subtitles) == ("videomme", tuple(FRUIT), None)
+    assert load("Video-MME.tsv", subset="long", subtitles="with")[0].subtitles.path.endswith("/subtitle/y.srt")
+
+    header = "task_type\tprefix\tdata_type\tbound\tstart\tend\tvideo\tquestion\tanswer\tcandidates\tindex\n"
+    rows = f"Action Sequence\tp\tvideo\tTrue\t1.5\t4.0\ta.mp4\tq\tfig\t{FRUIT}\t0\n"
+    rows += f"Fine-grained Pose\tp\tvideo\tFalse\t\t\ta.mp4\tq\tpear\t{FRUIT}\t1\n"
+    assert [(q.clip, q.answer) for q in load("MVBench.tsv", header + rows)] == [((1.5, 4), "A"), (None, "D")]
+
+
+def test_a_question_about_a_stream_sees_nothing_after_its_moment(load):
+    asked = {"question": "q", "options": FRUIT}
+    streaming = {"video_path": "a.mp4", "time": "[0:00:00 - 0:01:00]"}
+    streaming["questions"] = [asked | {"time_stamp": "00:01:04", "task_type": "x", "answer": "D"}]
+    ovo = asked | {"id": 0, "task": "EPM", "video": "a.mp4", "realtime": 215, "answer": "A lime", "gt": 2}
+    questions = load("questions_real.json", [streaming]) + load("ovo_bench.json", [ovo])
+    assert [(question.clip, question.answer) for question in questions] == [((0, 64), "D"), ((0, 215), "C")]
+
+
+def test_cgbench_clues_are_evidence_and_no_clip(load):
+    row = {"qid": 3, "video_uid": "v", "question": "q", "choices": FRUIT, "answer": "kiwi", "right_answer": "B"}
+    (question,) = load("cgbench.json", [row | {"clue_intervals": [[9, 11]]}])
+    assert (question.answer, question.evidence, question.clip) == ("B", ((9, 11),), None)

@@ -39,3 +39,11 @@ def test_no_question_keeps_its_video_in_a_swap(videos):
 
 def test_questions_about_one_video_borrow_another():
     assert {q.video_path for q in with_swapped_videos(about([1, 1]), spare=about([1, 2]))} == {"2.mp4"}
+
+
+def test_a_swap_takes_the_other_videos_clip():
+    questions = [Question(id=str(n), video_path=f"{n}.mp4", question="?", clip=(n, n + 1)) for n in range(3)]
+    assert [(q.video_path, q.clip) for q in with_swapped_videos(questions)][1:] == [
+        ("2.mp4", (2, 3)),
+        ("0.mp4", (0, 1)),
+    ]

@@ -3,7 +3,6 @@
 import logging
 import os
 import re
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Any
@@ -18,7 +17,7 @@ from .options import given_options
 from .rows import Row, brief, field_name, nested_get
 from .source import Source
 
-Fields = Mapping[str, Any]
+Fields = dict[str, Any]
 
 logger = logging.getLogger(__name__)
 

@@ -43,8 +43,9 @@ _OTHER_FIELDS = ("benchmark", "categories", "clip", "evidence_clock", "answer_fo
 
 _BOUND = r"(?:(?:video|clip|segment|time|t)_?)?(?:{})(?:_?time(?:stamp)?)?(?:_?\(?(?:s|secs?|seconds?)\)?)?"
 _START = re.compile(_BOUND.format("start|begin"))
-_END = re.compile(_BOUND.format("end|stop") + "|time_stamp|realtime")
-"""A question about a stream is asked at its `time_stamp` (StreamingBench) or `realtime` (OVO-Bench)."""
+_ASKED_AT = ("time_stamp", "realtime")
+"""The moment at which StreamingBench and OVO-Bench ask a question. Nothing after it may be seen."""
+_END = re.compile("|".join((_BOUND.format("end|stop"), *_ASKED_AT)))
 
 _DESCRIPTIVE = re.compile(
     r"_.*|unnamed:_\d+|index|split|url|youtube_url|source|data_source|dataset|width|height|fps|frame_count|"

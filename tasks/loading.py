@@ -185,7 +185,7 @@ def load_questions(path: Paths, videos: Paths | None = None, **settings: Any) ->
 
 
 def _texts(paths: Paths) -> tuple[str, ...]:
-    return (os.fspath(paths),) if isinstance(paths, str | os.PathLike) else tuple(map(os.fspath, paths))
+    return (os.fspath(paths),) if isinstance(paths, str | os.PathLike) else tuple(os.fspath(each) for each in paths)
 
 
 def _entry_names(config: DataConfig) -> list[str]:

@@ -50,7 +50,7 @@ class EnvConfig(Settings):
     strict_summary: bool = True
     """A summary that observes nothing, or copies the instructions, is not valid."""
     think_token: bool = False
-    """Write <think> as the model's own token, if it has one. Qwen3-VL avoids that token, so the default spells it."""
+    """Write <think> as the token that Qwen3-VL and InternVL inherit. Qwen3-VL avoids it, so the default spells it."""
     scan_frames: Count | None = None
     """Most frames in one scan. Default: 180 with an observer, 16 without."""
     focus_frames: Count | None = None

@@ -1,5 +1,6 @@
 """Read a video file by time. Times are seconds on a player's clock."""
 
+import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -104,6 +105,8 @@ class Recording:
         try:
             yield
         except OSError as error:
+            if error.errno == errno.ENOTSUP:
+                raise unreadable(self._path, "FFmpeg cannot convert its colours", "Convert it to BT.709") from error
             raise unreadable(self._path, error.strerror or str(error), "Check the file and its permissions") from error
         except (FFmpegError, DamagedStream) as error:
             cause = str(error) if isinstance(error, DamagedStream) else "it is truncated, damaged or not a video file"

@@ -19,8 +19,6 @@ from .version import FileVersion, file_version
 Cue = tuple[float, float, str]
 """Start and end in seconds, and the text."""
 
-CLOCK = r"\d{1,4}(?::\d\d?){1,2}(?:[.,]\d{1,9})?"
-"""A time as `[hours:]minutes:seconds[.fraction]`."""
 _MAX_MIB = 64
 _BREAK = "\0"
 """It stands for a blank line while pysubs2 parses."""
@@ -53,12 +51,6 @@ class Subtitles:
         return " ".join(distinct_texts)
 
 
-def clock_seconds(clock: str) -> float:
-    """Convert a time that matches `CLOCK` to seconds."""
-    parts = clock.replace(",", ".").split(":")
-    return sum(float(part) * 60**power for power, part in enumerate(reversed(parts)))
-
-
 @lru_cache(maxsize=256)
 def _read(path: str, version: FileVersion | None) -> tuple[Cue, ...]:
     """`version` is only part of the cache's key, so that a rewritten file is read again."""
@@ -68,7 +60,7 @@ def _read(path: str, version: FileVersion | None) -> tuple[Cue, ...]:
             raise ValueError(f"expected a file of at most {_MAX_MIB} MiB")
         text = _LINE_END.sub("\n", file.read_bytes().decode("utf-8-sig"))
         is_json = file.suffix.lower() == ".json"
-        cues = map(_json_cue, json.loads(text)) if is_json else _parsed_cues(text)
+        cues = _json_cues(text) if is_json else _parsed_cues(text)
         return tuple((start, end, _plain_text(markup)) for start, end, markup in cues)
     except (OSError, ValueError, KeyError, TypeError, AttributeError, SyntaxError, pysubs2.Pysubs2Error) as error:
         remedy = "use SRT, WebVTT, ASS or LongVideoBench's JSON, saved as UTF-8"
@@ -81,14 +73,29 @@ def _plain_text(markup: str) -> str:
     return " ".join(text.split())
 
 
+def _json_cues(text: str) -> Iterator[Cue]:
+    for number, cue in enumerate(json.loads(text), 1):
+        try:
+            start, end, line = _json_cue(cue)
+            if not (math.isfinite(start) and isinstance(line, str)):
+                raise ValueError
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise ValueError(f"cue {number} needs a start, an end and a line, or a timestamp and a text") from error
+        yield start, end, line
+
+
 def _json_cue(cue: dict[str, Any]) -> Cue:
     """Read a cue in either of LongVideoBench's two forms."""
     if "timestamp" not in cue:
-        return clock_seconds(cue["start"]), clock_seconds(cue["end"]), cue["line"]
+        return _clock_seconds(cue["start"]), _clock_seconds(cue["end"]), cue["line"]
     start, end = cue["timestamp"]
-    if not isinstance(end, int | float):
-        end = math.inf
-    return float(start), end, cue["text"]
+    return float(start), math.inf if end is None else float(end), cue["text"]
+
+
+def _clock_seconds(clock: str) -> float:
+    """Convert a time of the form `[hours:]minutes:seconds[.fraction]`."""
+    parts = clock.replace(",", ".").split(":")
+    return sum(float(part) * 60**power for power, part in enumerate(reversed(parts)))
 
 
 def _parsed_cues(text: str) -> Iterator[Cue]:

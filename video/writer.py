@@ -36,14 +36,15 @@ def write_video(
     settings = {"g": str(gop), "crf": str(crf), "preset": preset, "colorspace": "smpte170m", **(options or {})}
     with av.open(f"file:{os.fspath(path)}", "w") as container:
         stream = container.add_stream("libx264", Fraction(fps).limit_denominator(1001), settings)
+        codec = stream.codec_context
         height, width = first.shape[:2]
-        stream.codec_context.height = height
-        stream.codec_context.width = width
+        codec.height = height
+        codec.width = width
         # yuv420p halves the resolution of colour, so it needs even sides.
         has_even_sides = height % 2 == 0 and width % 2 == 0
-        stream.codec_context.pix_fmt = "yuv420p" if has_even_sides else "yuv444p"
+        codec.pix_fmt = "yuv420p" if has_even_sides else "yuv444p"
         # PyAV's default splits each frame into slices, which makes the file depend on the number of cores.
-        stream.codec_context.thread_count = 1
+        codec.thread_count = 1
         for image in itertools.chain([first], images):
             if image.shape != first.shape:
                 raise ValueError(f"frames must have one shape, got {first.shape} and then {image.shape}")

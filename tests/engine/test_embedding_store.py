@@ -19,12 +19,13 @@ import torch
 from foveate.engine.loading import load_model
 from foveate.engine.vision import disk, fingerprint, store
 from foveate.engine.vision.disk import DiskCache
-from foveate.env import EnvConfig, Frame, Video, write_video
+from foveate.env import EnvConfig, Frame, Question, Video, write_video
 from foveate.policy import ModelConfig, SamplingConfig, load_policy, roll_out
 from foveate.policy.local import LocalPolicy
 from foveate.sft.config import SftConfig
 from foveate.training.models import TrainingModels
 from foveate.video.reader import open_video
+from PIL import Image
 
 ENV = EnvConfig(max_turns=1, max_new_tokens=4)
 FEATURES = torch.arange(6.0).reshape(2, 3)
@@ -146,6 +147,37 @@ def test_the_key_covers_the_frame_the_settings_the_weights_and_the_code(qwen, qu
         with monkeypatch.context() as patch:
             patch.setattr(fingerprint, name, changed)
             assert policy_of(qwen).embedding_store.get(frame) is None
+
+
+def test_clips_share_exactly_the_moments_of_the_file_that_they_have_in_common(qwen, questions):
+    video = Video(questions[0].video_path)
+    stored = policy_of(qwen).embedding_store
+    stored.put(Frame(video.clip(0.1, 5), 0.2), FEATURES)
+    for same in (Frame(video, 0.3), Frame(video.clip(0.3, 1), 0)):
+        assert torch.equal(stored.get(same), FEATURES)
+    for other in (Frame(video, 0.2), Frame(video.clip(3, 5), 0.2), Frame(video.clip(0, 0.3), 0.3)):
+        assert stored.get(other) is None
+
+
+def test_a_folders_frames_are_stored_by_their_own_pictures(qwen, tmp_path):
+    for name, (colour, size) in {"1.png": ("red", (64, 64)), "2.png": ("blue", (56, 112))}.items():
+        Image.new("RGB", size, colour).save(tmp_path / name)
+    policy = policy_of(qwen, EnvConfig(agent="uniform", max_new_tokens=2))
+    question = Question(id="1", video_path=str(tmp_path), question="q")
+    assert play(policy, [question])[1] == 2
+    stored, opened_before = policy.embedding_store, Video(tmp_path)
+    red, blue = (stored.get(Frame(opened_before, time_s)) for time_s in (0, 1))
+    assert red.shape != blue.shape
+    assert torch.equal(stored.get(Frame(Video(tmp_path, frame_rate=4), 0.25)), blue)
+
+    Image.new("RGB", (64, 64), "green").save(tmp_path / "1.png")
+    stored.put(Frame(opened_before, 0), FEATURES)  # Nobody knows which of the two contents this is of.
+    assert stored.get(Frame(Video(tmp_path), 0)) is None
+    assert torch.equal(stored.get(Frame(Video(tmp_path), 1)), blue)
+
+
+def test_every_source_that_the_key_names_exists():
+    assert all(list(fingerprint._PACKAGE.glob(pattern)) for pattern in fingerprint._SOURCES)
 
 
 def test_training_and_its_checkpoints_share_the_store_and_train_vision_bypasses_it(qwen, tuned, questions):

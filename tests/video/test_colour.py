@@ -2,7 +2,7 @@ import av
 import numpy as np
 import pytest
 from av.video.reformatter import ColorPrimaries, ColorTrc
-from foveate.env import Video
+from foveate.env import Video, VideoError
 
 COLOURS = [(200, 30, 30), (30, 200, 30), (60, 110, 200), (128, 128, 128), (40, 40, 40), (0, 0, 0)]
 KR_KB = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722), "bt2020": (0.2627, 0.0593)}
@@ -92,3 +92,8 @@ def test_hdr_highlights_stay_distinct_and_white_stays_bright(curve, tmp_path):
     greys = shown(tmp_path / "a.mov", encode_light(light, curve), "bt2020", bits=10, **tags)
     assert np.ptp(greys, axis=1).max() <= 1
     assert greys[0, 0] >= 220 and greys[-1, 0] >= 253 and np.diff(greys[:, 0]).min() >= 4
+
+
+def test_a_matrix_that_ffmpeg_cannot_convert_is_named(tmp_path):
+    with pytest.raises(VideoError, match="cannot convert its colours"):
+        shown(tmp_path / "a.mp4", np.divide(COLOURS, 255), "bt2020", colorspace=10)

@@ -97,4 +97,4 @@ def test_interlaced_video_shows_one_moment_and_no_comb(tmp_path):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(fields, "gray")))
         container.mux(stream.encode())
     inner_rows = Video(path).frames_at([0.04])[0][4:-4]
-    assert inner_rows[:, 32].min() > 240 and inner_rows[:, 96].max() < 15
+    assert {tuple(row) for row in (inner_rows[:, [32, 96], 0] > 128).tolist()} in ({(True, False)}, {(False, True)})

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from foveate.env import InputError, VideoError
 from foveate.video.subtitles import Subtitles
@@ -28,6 +30,9 @@ FILES = {
     "empty_cue.vtt": f"WEBVTT\n\n00:00.000 --> 00:01.000\n\nname\n{VTT_ONE}\nIt was 1984\n\n{VTT_TWO}\n42\n",
     "renamed.vtt": f"1\n{ONE}\nIt was 1984\n\n2\n{TWO}\n42\n",
     "a.ass": ASS,
+    "a.json": json.dumps(
+        [{"start": "0:01", "end": "00:00:02.0", "line": "It was 1984"}, {"timestamp": [3, "4"], "text": "42"}]
+    ),
 }
 
 
@@ -64,3 +69,9 @@ def test_a_cue_is_never_lost_in_silence(text, cause, tmp_path):
     with pytest.raises(InputError, match=cause) as raised:
         subtitles_of(tmp_path / "a.srt", text).cues()
     assert isinstance(raised.value, VideoError), "an episode survives only a VideoError"
+
+
+def test_a_bad_cue_in_json_is_named(tmp_path):
+    cues = [{"timestamp": [0, 1], "text": "a"}, {"timestamp": [None, 2], "text": "b"}]
+    with pytest.raises(InputError, match="cue 2 needs a start"):
+        subtitles_of(tmp_path / "a.json", json.dumps(cues)).cues()

@@ -17,7 +17,7 @@ from .filtering import apply_filter
 _UNTAGGED = (2, 3)
 """FFmpeg's values for a YUV matrix that is unspecified, or reserved."""
 _HDR_CURVES = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
-_TO_BT709 = {
+_TO_BT709: dict[int, list[list[float]]] = {
     # ITU-R BT.2407, section 2.2
     ColorPrimaries.BT2020: [[1.6605, -0.5876, -0.0728], [-0.1246, 1.1329, -0.0083], [-0.0182, -0.1006, 1.1187]],
     # Display P3
@@ -50,7 +50,7 @@ def to_rgb(frame: av.VideoFrame, size: tuple[int, int]) -> np.ndarray:
     table = av.VideoFrame.from_ndarray(_lookup_table(frame.color_trc, frame.color_primaries), "rgb48le")
     table.pts = signal.pts = 0
     shown = apply_filter("haldclut", "interp=tetrahedral", signal, table)
-    return (shown.to_ndarray() >> 8).astype(np.uint8)
+    return np.right_shift(shown.to_ndarray(), 8).astype(np.uint8)
 
 
 def _assumed_matrix(frame: av.VideoFrame) -> Colorspace | None:

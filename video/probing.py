@@ -165,9 +165,9 @@ def _declared_seconds(container: InputContainer, stream: av.VideoStream) -> floa
 
 
 def _describe_track(path: Path, container: InputContainer, stream: av.VideoStream) -> Track:
-    time_base = stream.time_base
-    if not time_base:
+    if not stream.time_base:
         raise DamagedStream("its frames have no timestamps")
+    time_base = Fraction(stream.time_base.numerator, stream.time_base.denominator)
     frame_rate = stream.guessed_rate or stream.average_rate
     interval = round(1 / (frame_rate * time_base)) if frame_rate else 1
     pixel_aspect = as_pixel_aspect(stream.sample_aspect_ratio)

@@ -27,6 +27,7 @@ _FIRST_INDEX = {"index0": 0, "index1": 1}
 """The number of the first option, in each format that counts them."""
 _WHOLE_NUMBER = re.compile(r"(\d{1,3})(?:[.,]0{1,2})?")
 """A spreadsheet may write 2 as 2.0 or 2,00."""
+_LEAD_IN = re.compile(r"\A(?:the )?(?:correct |best )?answer(?: is:?|:)\s*", re.IGNORECASE)
 _SHOWN_CHARACTERS = 200
 
 
@@ -49,6 +50,8 @@ def letters_of(text: str, options: Sequence[str]) -> list[str]:
 
 def readings(answer: str, options: Sequence[str], answer_format: str = "auto") -> Readings:
     """Return every way to read `answer` that the format allows. Raise `InputError` if there is none."""
+    if answer_format == REPLY:
+        answer = _LEAD_IN.sub("", answer)
     found = {}
     if answer_format in ("auto", "text", REPLY):
         found["text"] = letters_of(answer, options)

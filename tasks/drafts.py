@@ -8,7 +8,7 @@ from typing import Any
 
 from ..env import Question
 from ..env.answer_key import REPLY, Readings, comparable, is_plain, readings, right_letters
-from ..env.question import span_text
+from ..env.question import TIME, span_text
 from ..errors import InputError
 from ..video.subtitles import Subtitles
 from .fields import ID_FIELDS, Fields, fields_of
@@ -128,6 +128,11 @@ def _answers(row: Row, fields: Fields, has_options: bool, is_verbatim: bool) -> 
         raise InputError(f"answer lists several options, {brief(listed)}; if each is right alone, use other_answers")
     else:
         answer, *others = [as_text(each, "answer") for each in listed] or [""]
+        if len(others) == 1 and TIME.fullmatch(answer) and TIME.fullmatch(others[0]):
+            raise InputError(
+                f"answer {brief(listed)} may be a span or two references; give a span as evidence, with the "
+                f"question_type {GROUNDING}, or a second reference as other_answers"
+            )
     if fields.other_answers:
         others += [as_text(other, "other_answers") for other in row.items_of(*fields.other_answers)]
     return answer if is_verbatim else bare_answer(answer), tuple(others)

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..env.question import TIME
 from .options import OPTION_FIELDS, option_columns
-from .rows import as_nested
+from .rows import as_nested, field_name
 
 ID_FIELDS = ("id", "question_id", "qid", "uid")
 QUESTION_FIELDS = ("question", "problem", "prompt")
@@ -25,6 +25,7 @@ VIDEO_FIELDS = (
 IMAGE_FIELDS = ("image", "images", "image_path")
 ANSWER_FIELDS = (
     "answer",
+    "answers",
     "golden_answer",
     "correct_answer",
     "correct_choice",
@@ -106,9 +107,10 @@ def fields_of(names: tuple[str, ...]) -> Fields:
 
 def may_bound_the_video(name: str, value: Any) -> bool:
     """Whether an unread field holds a time or a span, which might be the clip, the evidence or neither."""
-    if not _ABOUT_TIME.fullmatch(name):
-        return False
     value = as_nested(value)
+    if not _ABOUT_TIME.fullmatch(name):
+        inner = value.items() if isinstance(value, dict) else ()
+        return any(may_bound_the_video(field_name(str(key)), each) for key, each in inner)
     while isinstance(value, list | tuple | dict) and value:
         value = next(iter(value.values() if isinstance(value, dict) else value))
     return _TIMES.fullmatch(str(value).strip()) is not None

@@ -19,6 +19,8 @@ _URL = re.compile(r"[A-Za-z][\w+.-]+://")
 _NEEDS_TIDYING = re.compile(r"\\|//|/\./|/\.?$|^\.$|:")
 """What `pathlib` or `local_path` would change. Joining the other names as text is many times as fast."""
 _NAME_KEYS = ("video", "image", "path", "video_path", "url")
+_SAMPLING = re.compile(r"type|nframes|\w*fps|\w+_frames|\w+_pixels|resized_\w+|detail")
+"""Another trainer's settings for its frames. Our agent chooses its own."""
 _MAX_MISSING_LISTED = 5
 
 
@@ -43,8 +45,9 @@ def _unwrap(row: Row, name: str) -> None:
         if is_filled(value.get("bytes")):
             raise InputError(f"{name} holds a file's bytes; save them as a file, and give its path")
         details = Row.of(value)
-        value = details.first(*_NAME_KEYS)
-        row.update((key, detail) for key, detail in details.items() if key.endswith(("start", "end")))
+        name_key = next((key for key in _NAME_KEYS if details.first(key)), _NAME_KEYS[0])
+        value = details.pop(name_key, None)
+        row.update((key, each) for key, each in details.items() if is_filled(each) and not _SAMPLING.fullmatch(key))
         if isinstance(value, list):
             row[name] = value
             return _unwrap(row, name)

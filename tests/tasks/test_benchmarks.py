@@ -305,6 +305,14 @@ def test_a_question_about_a_stream_sees_nothing_after_its_moment(load):
     assert [(question.clip, question.answer) for question in questions] == [((0, 64), "D"), ((0, 215), "C")]
 
 
+def test_ovo_benchs_rows_that_ask_at_several_moments_are_never_shown_the_whole_video(load):
+    row = {"id": 0, "task": "EPM", "video": "a.mp4", "realtime": 5, "question": "q", "options": FRUIT, "gt": 0}
+    forward = {"id": 1, "task": "CRR", "video": "a.mp4", "question": "q", "answer": "x", "test_info": [{"realtime": 4}]}
+    with pytest.raises(InputError, match="item 2: gt is missing"):
+        load("ovo.json", [row, forward])
+    assert [question.id for question in load("ovo.json", skip_bad_rows=True)] == ["0"]
+
+
 def test_cgbench_clues_are_evidence_and_no_clip(load):
     row = {"qid": 3, "video_uid": "v", "question": "q", "choices": FRUIT, "answer": "kiwi", "right_answer": "B"}
     (question,) = load("cgbench.json", [row | {"clue_intervals": [[9, 11]]}])

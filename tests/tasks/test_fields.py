@@ -62,6 +62,7 @@ def test_any_clip_survives_its_record(start, length, moment):
         ({"start_frame": 30, "end_frame": 90}, "--ignore_fields start_frame"),
         ({"timestamp": [3, 9]}, "--ignore_fields timestamp"),
         ({"ts": "76.01-84.2"}, "--ignore_fields ts"),
+        ({"metadata": {"start": 3, "end": 9}}, "--ignore_fields metadata"),
         ({"clip": "kitchen"}, "--ignore_fields clip"),
         ({"image": "chart.png"}, "--ignore_fields image"),
     ],

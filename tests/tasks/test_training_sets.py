@@ -28,6 +28,7 @@ def user(content):
         {"problem": f"<video>{ASKED}", "videos": ["a.mp4"], "answer": "B"},
         {"video": "a.mp4", "conversations": chat(f"<image>\n{ASKED}\nReply with a letter.", "B. A kiwi.")},
         {"video": "a.mp4", "conversations": chat(f"{ASKED}\n<image>", "B. The kiwi, as its peel shows.")},
+        {"video": "a.mp4", "conversations": chat(ASKED, "Answer: (B) A kiwi.")},
         {"videos": ["a.mp4"], "messages": [user(f"<video>{ASKED}"), {"role": "assistant", "content": "A kiwi"}]},
         {
             "prompt": [user(f"<video>{ASKED} {TAGS}")],
@@ -87,6 +88,8 @@ def test_what_a_chat_loses_is_said(load, caplog):
     (question,) = load("q.json", [row | {"prompt": [{"role": "system", "content": "It is 1990."}, user("Which?")]}])
     assert (question.options, question.answer) == ((), "B")
     assert "system_prompt" in caplog.text and "list no options" in caplog.text
+    load("q.json", [R1 | {"problem": ASKED, "path": {"image": "a.jpg", "audio": "a.wav", "max_pixels": 9}}])
+    assert "them: audio." in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -96,6 +99,8 @@ def test_what_a_chat_loses_is_said(load, caplog):
         ({"images": [{"bytes": "x", "path": None}], "problem": "What?"}, "bytes"),
         ({"video": "a.mp4", "conversations": chat(ASKED, "A. A kiwi.")}, "names none of the options"),
         ({"video": "a.mp4", "conversations": chat("q", "a")[1:]}, "follows no question"),
+        ({"video": "a.mp4", "problem": "A dog jumps.", "solution": [3.0, 9.0]}, "a span or two references"),
+        (R1 | {"path": "a.mp4", "problem": ASKED, "solution": "<answer>AC</answer>"}, "names none"),
         ({"video": "a.mp4", "conversations": ["q"]}, "expected a turn"),
     ],
 )

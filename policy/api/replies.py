@@ -11,7 +11,8 @@ _PROSE = re.compile(r"(.*?)(?=<(?:summarize|subjects|select|tool_call|answer)>)"
 _THOUGHT_AS_CALL = re.compile(r"\A<tool_call>(\s*+[^\s{].*?)</?tool_call>(?=\s*<\w+>)", re.DOTALL)
 """Qwen3-VL avoids its token for `<think>`, and puts its thought in the tags of a call."""
 _CITED = r"(?:(?<=</answer>)\s*+<interval>[^<]*+</interval>)?"
-_ACTION = re.compile(r"(?:<(summarize|subjects)>.*?</\1>\s*)*+<(select|tool_call|answer)>.*?</\2>" + _CITED, re.DOTALL)
+_NOTES = r"(?:<(summarize|subjects)>(?:(?!<\1>).)*?</\1>\s*){0,2}+"
+_ACTION = re.compile(_NOTES + r"<(select|tool_call|answer)>(?:(?!<\2>).)*?</\2>" + _CITED, re.DOTALL)
 """An action, with the notes before it and the interval that an answer cites."""
 
 
@@ -25,7 +26,7 @@ def reply_text(response: Response, *, repair: bool) -> str:
     thought = response.thought.strip()
     if response.call:
         return _repaired(text + tool_call(*response.call), thought)
-    if repair and not _is_well_formed(text):
+    if repair:
         return _repaired(text, thought)
     if thought and "<think>" not in text:
         return f"<think>{as_text(thought)}</think>{text}"
@@ -38,6 +39,9 @@ def _is_well_formed(text: str) -> bool:
 
 
 def _repaired(text: str, hidden_thought: str) -> str:
+    if _is_well_formed(text):  # What looks like a thought inside its summary or its answer is text.
+        thought, _, said = text.removeprefix("<think>").partition("</think>")
+        return f"<think>{as_text(thought or hidden_thought)}</think>{said}"
     thought, said = _split(_THOUGHT_AS_CALL.sub(r"<think>\1</think>", text))
     # A reply with several actions is left as it is, and is invalid.
     actions = [action[0] for action in _ACTION.finditer(said)]

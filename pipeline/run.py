@@ -9,8 +9,10 @@ from pathlib import Path
 
 from ..env import EnvConfig, Question
 from ..errors import InputError
+from ..keys import safe_url
 from ..policy import ModelConfig, Policy
 from ..process import rank_and_ranks
+from ..progress import working
 from ..rewards import RewardConfig
 from ..rl.config import GrpoConfig
 from ..rl.run import require_earnable, train_grpo
@@ -23,11 +25,11 @@ from ..storage.records import Record, read_record
 from ..tasks import DataConfig
 from ..tasks.splits import hold_out
 from ..training.config import TrainConfig
-from ..training.faults import disk_advice, require_mostly_readable
+from ..training.faults import disk_advice, require_mostly_readable, require_writable
 from ..training.preflight import require_trackers
 from ..training.run import publish, published_checkpoint
 from .config import PipelineConfig
-from .scoring import Scoring
+from .scoring import Scoring, by_contents
 
 
 @dataclass(frozen=True)
@@ -48,15 +50,16 @@ class Pipeline:
         self._require_sound_settings()
         questions = self.data.load_labelled(all_videos=False)
         require_earnable(questions, self.model, self.rewards, self.env)
-        require_mostly_readable([question.video_path for question in questions], self.env)
+        require_mostly_readable(questions, self.env)
         wanted = min(self.config.held_out_share * len(questions), self.config.max_held_out)
-        training, held_out = hold_out(questions, wanted, self.grpo.seed)
+        training, held_out = hold_out(questions, wanted, self.grpo.seed, by_contents(questions))
         scoring = Scoring.prepare(self.folder, self.model, self.data, self.env, self.grpo, trained_on=questions)
         settings = settings_of(self.model, self.data, self.config, self.grpo, self.rewards, self.env)
         # Each phase refuses the changes that matter to it, so a change to a later phase keeps the earlier ones' work.
         holds_run(self.folder, settings, ignore=settings.keys())
 
-        from ..training.ranks import exit_alone_on_failure, join_ranks, on_first_rank
+        with working("Importing torch"):
+            from ..training.ranks import exit_alone_on_failure, join_ranks, on_first_rank
 
         join_ranks(self.model)
         with exit_alone_on_failure():
@@ -64,14 +67,14 @@ class Pipeline:
             self._train(training, held_out)
             on_first_rank(lambda: save_identity(self.folder, settings))
             on_first_rank(self._publish)
-            _announce("4/4 Scoring", f"{len(scoring.questions)} questions of {self.grpo.eval_data}")
+            _announce("4/4 Scoring", f"{len(scoring.selection.questions)} questions of {self.grpo.eval_data}")
             return scoring.run(with_sft=self.config.sft)
 
     def _train(self, training: Sequence[Question], held_out: Sequence[Question]) -> None:
         start = self.model
         if self.config.sft:
             _announce("1/4 Dialogues", f"{self.config.teacher or 'the model itself'} plays, and good episodes are kept")
-            self._write_dialogues(training)
+            self._write_dialogues(self.data.weighted(training))
             _announce("2/4 SFT", "the model learns those episodes")
             train_sft(self.model, self._sft_config(), self.env)
             start = replace(self.model, model=str(self.folder / "sft"))
@@ -85,6 +88,7 @@ class Pipeline:
         self._require_a_key_for_each_server()
         self._require_phases_in_order()
         require_trackers(self.grpo.report_to)
+        require_writable(self.folder)
 
     def _require_a_key_for_each_server(self) -> None:
         """OPENAI_API_KEY goes to the first server that a phase names, and the phases name different ones."""
@@ -93,7 +97,8 @@ class Pipeline:
         for own_key, url in urls.items():
             if url not in (None, first_server) and os.environ.get("OPENAI_API_KEY") and not os.environ.get(own_key):
                 raise InputError(
-                    f"OPENAI_API_KEY goes to {first_server}; set {own_key} for {url}, to any text if it needs none"
+                    f"OPENAI_API_KEY goes to {safe_url(first_server)}; set {own_key} for {safe_url(url)}, to any text "
+                    "if it needs none"
                 )
 
     def _require_phases_in_order(self) -> None:
@@ -126,9 +131,9 @@ class Pipeline:
             raise InputError(f"cannot write to {self.folder}: {error}; choose another output_dir") from error
 
     def _publish(self) -> None:
-        checkpoint = published_checkpoint(self.folder / "grpo")
+        checkpoint = published_checkpoint(self.folder / "grpo", best=self.grpo.load_best_model_at_end)
         if checkpoint:
-            with disk_advice(self.folder):
+            with disk_advice(self.folder), working("Copying the model"):
                 publish(checkpoint, self.folder)
 
     def _write_dialogues(self, training: Sequence[Question]) -> None:

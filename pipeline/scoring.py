@@ -8,16 +8,18 @@ from pathlib import Path
 from ..env import EnvConfig, Question
 from ..env.config import shared_by_agents
 from ..errors import InputError
-from ..evaluation import evaluate, is_finished, require_resumable, write_report
-from ..evaluation.text import markdown_table
+from ..evaluation import caveats, evaluate, is_finished, require_resumable, require_scorable, write_report
+from ..evaluation.markdown import markdown_table
 from ..policy import ModelConfig, SamplingConfig, load_policy
 from ..process import rank_and_ranks
+from ..progress import working
 from ..rl.config import GrpoConfig
-from ..storage.folder import saved_identity
-from ..storage.identity import input_hashes, settings_of
+from ..storage.contents import video_hashes
 from ..storage.records import FORMAT_VERSION, Record, read_record, write_record
-from ..tasks import DataConfig
-from ..tasks.splits import with_swapped_videos
+from ..tasks import DataConfig, Selection, require_videos
+from ..tasks.splits import VideoOf, with_swapped_videos
+from ..training.faults import require_mostly_readable
+from ..training.preflight import labelled
 
 _ROWS = {
     "trained": "the trained policy",
@@ -36,9 +38,8 @@ class Scoring:
     data: DataConfig
     env: EnvConfig
     sampling: SamplingConfig
-    questions: Sequence[Question]
-    left_out: int
-    """The questions of `eval_data` that were skipped for want of their videos."""
+    selection: Selection
+    """The questions of `eval_data`, and how many it leaves out."""
     trained_on: Sequence[Question]
 
     @classmethod
@@ -55,13 +56,12 @@ class Scoring:
         if not grpo.eval_data:
             raise InputError("foveate train needs --eval_data, the questions on which the result is scored")
         test_data = data.held_out(grpo.eval_data)
-        questions = test_data.load_labelled()
-        _, left_out = test_data.load_and_count()
-        scored = saved_identity(folder / "eval" / "trained")
-        if scored and scored["questions_hash"] != input_hashes(settings_of(test_data), questions)["questions_hash"]:
-            raise InputError(f"{folder / 'eval'} holds scores on other questions; delete it to score {grpo.eval_data}")
+        selection = test_data.select()
+        require_scorable(labelled(selection.questions, grpo.eval_data), judged=bool(untrained.judge))
+        require_videos(selection.questions)
+        require_mostly_readable(selection.questions, env)
         sampling = SamplingConfig(constrain=grpo.constrain, seed=grpo.seed)
-        return cls(folder, untrained, test_data, env, sampling, questions, left_out, trained_on)
+        return cls(folder, untrained, test_data, env, sampling, selection, trained_on)
 
     def run(self, with_sft: bool) -> Record:
         """Write `results.json` and `report.html`, and return the results."""
@@ -69,20 +69,21 @@ class Scoring:
 
         trained = replace(self.untrained, model=str(self.folder / "grpo"))
         sees_frames = replace(self.untrained, observer_base_url=None)
-        questions = self.questions
-        shared = {each.video_path for each in questions} & {each.video_path for each in self.trained_on}
-        results: Record = {"format_version": FORMAT_VERSION, "videos_also_in_data": len(shared)}
+        questions = self.selection.questions
+        swapped = with_swapped_videos(questions, self.trained_on, by_contents([*questions, *self.trained_on]))
+        results: Record = {"format_version": FORMAT_VERSION}
         results["trained"] = self._score("trained", trained, self.env, questions)
         if with_sft:
             after_sft = replace(self.untrained, model=str(self.folder / "sft"))
             results["sft"] = self._score("sft", after_sft, self.env, questions)
-        results["swapped"] = self._score("swapped", trained, self.env, with_swapped_videos(questions, self.trained_on))
+        results["swapped"] = self._score("swapped", trained, self.env, swapped)
         (self.folder / "eval/swapped/repeat.yaml").unlink(missing_ok=True)  # It would repeat the run without the swap.
         results["uniform"] = self._score("uniform", sees_frames, self._baseline("uniform"), questions)
         results["blind"] = self._score("blind", sees_frames, self._baseline("blind"), questions)
         results["untrained"] = self._score("untrained", self.untrained, self.env, questions)
         on_first_rank(lambda: write_record(self.folder / "results.json", results))
-        on_first_rank(lambda: write_report(self.folder))
+        with working("Writing the report"):
+            on_first_rank(lambda: write_report(self.folder))
         return results
 
     def _baseline(self, agent: str) -> EnvConfig:
@@ -95,21 +96,49 @@ class Scoring:
         from ..training.ranks import run_on_all_ranks
 
         folder = self.folder / "eval" / name
-        configs = (model, self.data, env, self.sampling)
+        selection = self.selection
 
         def score_own_share() -> None:
-            if not is_finished(str(folder), questions, *configs):
-                require_resumable(str(folder), questions, *configs)
-                evaluate(
-                    load_policy(model, env), questions, folder, self.sampling, data=self.data, left_out=self.left_out
-                )
-                gc.collect()  # The next model needs this one's memory.
+            if self._is_scored(folder, model, env, questions):
+                return
+            with working("Loading the model"):
+                policy = load_policy(model, env)
+            evaluate(
+                policy,
+                questions,
+                folder,
+                self.sampling,
+                data=self.data,
+                left_out=selection.missing_videos,
+                not_sampled=selection.not_sampled,
+                bad_rows=selection.bad_rows,
+            )
 
         rank, _ = rank_and_ranks()
         if rank == 0:
             print(f"Scoring {_ROWS[name]}", flush=True)
         run_on_all_ranks(score_own_share)
+        gc.collect()  # The next model needs this one's memory.
         return read_record(folder / "results.json")
+
+    def _is_scored(self, folder: Path, model: ModelConfig, env: EnvConfig, questions: Sequence[Question]) -> bool:
+        """Whether the folder holds this evaluation, finished. One that holds another is refused."""
+        configs = (model, self.data, env, self.sampling)
+        try:
+            if is_finished(str(folder), questions, *configs):
+                return True
+            require_resumable(str(folder), questions, *configs)
+        except InputError as error:
+            raise InputError(
+                f"{error}\nTo keep the trained model and score it afresh, delete {folder.parent}"
+            ) from error
+        return False
+
+
+def by_contents(questions: Sequence[Question]) -> VideoOf:
+    """Names each question's video so that copies of it count as one. Data sets that are mixed often share videos."""
+    hashes = video_hashes(question.video_path for question in questions)
+    return lambda question: hashes[question.video_path] or question.video_path
 
 
 def results_table(results: Record) -> str:
@@ -122,9 +151,4 @@ def results_table(results: Record) -> str:
             rows.append(
                 [title, f"{scores['accuracy']:.1%}", interval, f"{scores['frames']:.1f}", str(scores["errors"])]
             )
-    table = markdown_table(rows)
-    if results["videos_also_in_data"]:
-        table += (
-            f"\n\n{results['videos_also_in_data']} of the scored videos are in data too, which may flatter training."
-        )
-    return table
+    return "\n\n".join([markdown_table(rows), *caveats(results["trained"])])

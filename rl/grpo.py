@@ -15,7 +15,7 @@ from ..evaluation import trajectory_record
 from ..policy import SamplingConfig, Trajectory, roll_out
 from ..rewards import Reward, RewardConfig, eager_reward
 from ..storage.records import Record
-from ..training.faults import ServerWatch
+from ..training.faults import Fault
 from ..training.metrics import Metrics
 from ..training.models import TrainingModels
 from ..training.ranks import gather_dicts, print_on_rank0
@@ -77,24 +77,26 @@ class Grpo:
         self.questions = questions
         self.config = config
         self.rewards = rewards
-        self.videos = [question.video_path for question in questions]
         self.items_per_batch = config.questions_per_step
         self.updates_per_batch = config.num_iterations
         self._writes_summaries = bool(VideoEnv(questions, models.policy.env_config).memory.form)
-        self._server_watch = ServerWatch(len(questions))
         self._collapse_watch = CollapseWatch(models.policy.env_config)
 
     def make_batch(self, number: int, items: Sequence[int], next_items: Sequence[int]) -> GrpoBatch:
         """Sample and score a group of episodes for each question. `items` are indices into `questions`."""
         groups = self.sample(number, items)
         self.models.policy.prefetch([self.questions[item] for item in next_items])
-        self._check_servers(groups)
-        scored = [self.score(group) for group in groups]
 
-        batch = GrpoBatch(unreadable=_unreadable(groups), metrics=self._measure(groups, scored))
-        for group in scored:
-            for episode in group:
+        batch = GrpoBatch()
+        scored = []
+        for item, group in zip(items, groups):
+            episodes, fault = self.score(group)
+            scored.append(episodes)
+            if fault:
+                batch.faults[item] = fault
+            for episode in episodes:
                 batch.add(episode)
+        batch.metrics = self._measure(groups, scored)
         if scored and self._logs_episodes(number):
             first_group = scored[0]
             batch.episodes = [episode.record() for episode in first_group]
@@ -119,16 +121,20 @@ class Grpo:
                 groups[trajectory.question.id].append(trajectory)
         return [sorted(groups[question.id], key=lambda trajectory: trajectory.episode) for question in questions]
 
-    def score(self, group: Group) -> list[ScoredEpisode]:
-        """The reward and the advantage of each episode that did not end in an error."""
+    def score(self, group: Group) -> tuple[list[ScoredEpisode], Fault | None]:
+        """The reward and the advantage of each episode that did not end in an error, and the first such error."""
         finished = [trajectory for trajectory in group if trajectory.error is None]
         max_turns = self.models.policy.env_config.max_turns
-        rewards = [eager_reward(trajectory, self.rewards, max_turns) for trajectory in finished]
+        try:
+            rewards = [eager_reward(trajectory, self.rewards, max_turns) for trajectory in finished]
+        except InputError as error:  # A user's own reward has failed on this question.
+            return [], Fault.of(group[0].question, error)
         advantages = group_advantages([reward.total for reward in rewards], self.config.scale_rewards)
-        return [
+        episodes = [
             ScoredEpisode(trajectory, reward, advantage)
             for trajectory, reward, advantage in zip(finished, rewards, advantages.tolist())
         ]
+        return episodes, _first_fault(group)
 
     def loss(
         self, batch: GrpoBatch, pack: Pack, features: list[torch.Tensor], first_update: bool, metrics: Metrics
@@ -211,33 +217,13 @@ class Grpo:
         updates = range(number * self.updates_per_batch, (number + 1) * self.updates_per_batch)
         return any(update % self.config.trajectory_steps == 0 for update in updates)
 
-    def _check_servers(self, groups: Sequence[Group]) -> None:
-        """Name the questions on which the observer's or the judge's server failed. If most do, the run ends."""
-        config = self.models.policy.config
-        if not (config.observer_base_url or config.judge_base_url):
-            return
-        own = {group[0].question.id: _server_error(group) for group in groups}
-        new_failures = self._server_watch.note(gather_dicts(own))
-        for name, error in new_failures.items():
-            print_on_rank0(f"Skipping episodes of question {name}, as a server failed: {error}")
 
-
-def _server_error(group: Group) -> str | None:
-    """The error of the group's first episode in which a server failed, if there is one."""
+def _first_fault(group: Group) -> Fault | None:
     for trajectory in group:
-        if trajectory.server_failed:
-            return trajectory.error
+        if trajectory.error:
+            kind = "server" if trajectory.server_failed else "video" if trajectory.video_failed else "row"
+            return Fault(kind, trajectory.question.id, trajectory.question.video_path, trajectory.error)
     return None
-
-
-def _unreadable(groups: Sequence[Group]) -> dict[str, str]:
-    """The error of each video that ended an episode, by its path."""
-    errors = {}
-    for group in groups:
-        for trajectory in group:
-            if trajectory.error and not trajectory.server_failed:
-                errors[trajectory.question.video_path] = trajectory.error
-    return errors
 
 
 def _measure_episode(episode: ScoredEpisode, metrics: Metrics) -> None:

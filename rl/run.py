@@ -4,15 +4,14 @@ from collections.abc import Sequence
 
 from ..env import EnvConfig, Question, VideoEnv
 from ..errors import InputError
+from ..evaluation.scorable import unmatchable
 from ..plugins import load_plugins, look_up
 from ..policy import ModelConfig
+from ..progress import working
 from ..rewards import REWARDS, RewardConfig
 from ..tasks import DataConfig
 from ..training.preflight import held_out_questions, unfinished_run
 from .config import GrpoConfig
-
-_MATCHABLE_WORDS = 10
-"""Without a judge, a reply is very unlikely to match a reference answer that has more words than this."""
 
 
 def train_grpo(
@@ -36,20 +35,22 @@ def train_grpo(
     if questions is None:
         questions = data.load_labelled(all_videos=False)
     require_earnable(questions, model, rewards, env)
-    run = unfinished_run([model, data, config, rewards], env, questions)
+    eval_questions = held_out_questions(config, data, model, eval_questions)
+    run = unfinished_run([model, data, config, rewards], env, questions, eval_questions)
     if run is None:  # The folder already holds this run's finished model.
         return
-    eval_questions = held_out_questions(config, data, env, eval_questions)
 
     # These modules import torch, which takes seconds, so a mistake in the settings is reported first.
-    from ..training.lifetime import running_stage
-    from ..training.loop import train
-    from ..training.models import load_models
-    from .grpo import Grpo
+    with working("Importing torch"):
+        from ..training.lifetime import running_stage
+        from ..training.loop import train
+        from ..training.models import load_models
+        from .grpo import Grpo
 
     with running_stage(model):
-        models = load_models(model, env, config, with_reference=config.beta > 0, with_assistants=True)
-        train(Grpo(models, questions, config, rewards), run, eval_questions)
+        with working("Loading the model"):
+            models = load_models(model, env, config, with_reference=config.beta > 0, with_assistants=True)
+        train(Grpo(models, data.weighted(questions), config, rewards), run, eval_questions)
         del models  # `running_stage` can free the models only if nothing refers to them.
 
 
@@ -60,13 +61,9 @@ def require_earnable(questions: Sequence[Question], model: ModelConfig, rewards:
         look_up(REWARDS, "reward_funcs", name)
     if rewards.grounding_weight and not (env.cite and any(question.evidence for question in questions)):
         raise InputError("grounding_weight needs --cite, and questions with evidence spans; add them, or set it to 0")
-    wordy = sum(1 for question in questions if _fewest_words(question.references) > _MATCHABLE_WORDS)
+    wordy = len(unmatchable(questions))
     if wordy > len(questions) / 2 and not (model.judge or rewards.reward_funcs):
         raise InputError(
-            f"{wordy} of the {len(questions)} reference answers have over {_MATCHABLE_WORDS} words, which no reply "
-            "will match, so only looking would be paid for. Add --judge, --reward_funcs or --distractors"
+            f"{wordy} of the {len(questions)} reference answers are too long for any reply to match, so only looking "
+            "would be paid for. Add --judge, --reward_funcs or --distractors"
         )
-
-
-def _fewest_words(references: Sequence[str]) -> int:
-    return min(len(reference.split()) for reference in references)

@@ -15,7 +15,7 @@ from .arguments import parse
 def main(argv: Sequence[str]) -> None:
     classes = [ModelConfig, DataConfig, DistillConfig, EnvConfig, TeacherSampling]
     model, data, config, env, sampling = parse("foveate distill", classes, argv, defaults=guided_defaults)
-    questions = data.load_labelled()
+    questions = data.weighted(data.load_labelled())
     VideoEnv(questions, env)  # An agent that does not exist is refused before the model loads.
     results = distill(model, env, sampling, config, questions)
     if not results:  # Another rank is still at work.

@@ -35,7 +35,7 @@ class SftConfig(TrainConfig):
     data: str
     """A dialogue file."""
     videos: str | None = None
-    """The folder that its video paths start from. Default: the file's own."""
+    """A folder to take the videos from. Default: those that the dialogues were written on."""
     learning_rate: NonNegative = 2e-5
     num_train_epochs: Positive = 2
     dialogues_per_step: Count = 16

@@ -1,23 +1,31 @@
 """Dialogue files hold replies and frame times. Prompts and pixels come from replaying them in the environment."""
 
-import json
+import os
 import re
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
-from ..env import Answer, EnvConfig, Invalid, Observation, Question, TokenCost, VideoEnv
+from ..env import Answer, EnvConfig, Invalid, Observation, Question, TokenCost, VideoEnv, VideoError
 from ..errors import InputError
+from ..progress import progress
 from ..storage.agent import saved_agent
-from ..storage.records import require_version
+from ..storage.contents import video_hash
+from ..storage.records import Record, require_version, write_records
 from ..tasks import question_from_record, question_record, read_json_lines
+from .locations import find_file, folder_replaced_by, moved
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 1 lacks `relative_paths` and `video_hash`."""
+_FILES = ("video_path", "subtitle_path")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+"""Half of an emoji, as in a reply that was cut short. JSON can hold it, and no tokenizer takes it."""
 _SUMMARY = re.compile(r"<summarize>(.*?)</summarize>", re.DOTALL)
 
 
@@ -36,6 +44,8 @@ class Dialogue:
     turns: tuple[DialogueTurn, ...]
     source: str = "dialogue"
     """File and line, for messages."""
+    video_hash: str | None = None
+    """The digest of the video that the teacher saw, if the student must see that very one."""
 
 
 @dataclass(frozen=True)
@@ -50,32 +60,86 @@ class Replay:
 TURNS = TypeAdapter(tuple[DialogueTurn, ...])
 
 
+class _Line(BaseModel):
+    """A line of a dialogue file."""
+
+    question: dict[str, Any]
+    turns: tuple[DialogueTurn, ...] = Field(min_length=1)
+    relative_paths: dict[str, str] = {}
+    """The question's files, as seen from the dialogue file's folder."""
+    video_hash: str | None = None
+
+
 def write_dialogues(path: str | Path, dialogues: Iterable[Dialogue]) -> None:
-    folder = Path(path).absolute().parent
-    with Path(path).open("w", encoding="utf-8") as file:
-        for dialogue in dialogues:
-            question = question_record(dialogue.question)
-            video = Path(dialogue.question.video_path)
-            question["video_path"] = str(video.relative_to(folder) if video.is_relative_to(folder) else video)
-            turns = TURNS.dump_python(dialogue.turns, mode="json", exclude_defaults=True)
-            print(json.dumps({"format_version": FORMAT_VERSION, "question": question, "turns": turns}), file=file)
+    """The file appears whole or not at all."""
+    relative = cache(partial(os.path.relpath, start=Path(path).parent))
+
+    def record(dialogue: Dialogue) -> Record:
+        question = question_record(dialogue.question)
+        files = {name: os.path.join(os.getcwd(), question[name]) for name in _FILES if name in question}
+        return {
+            "format_version": FORMAT_VERSION,
+            "question": question | files,
+            "turns": TURNS.dump_python(dialogue.turns, exclude_defaults=True),
+            "relative_paths": {name: relative(file) for name, file in files.items()},
+            "video_hash": dialogue.video_hash or video_hash(dialogue.question.video_path),
+        }
+
+    write_records(Path(path), map(record, dialogues))
 
 
 def read_dialogues(path: str | Path, videos: str | Path | None = None) -> list[Dialogue]:
+    """`videos` is a folder to take the videos from, in place of the one that the dialogues were written on."""
+    path = Path(path).expanduser()
+    lines = dict(progress(_read_lines(path), "Reading dialogues", "dialogue"))
+    if not lines:
+        raise InputError(f"{path} holds no dialogues; make some with `foveate distill`")
+    if videos:
+        _move_videos(list(lines.values()), os.path.abspath(os.path.expanduser(videos)))
     dialogues = []
-    for line, record in read_json_lines(path):
-        source = f"{path}, line {line}"
-        if not (isinstance(record, dict) and record.get("turns") and isinstance(record.get("question"), dict)):
+    for source, line in progress(lines.items(), "Checking dialogues", "dialogue"):
+        try:
+            question = question_from_record(line.question, path.parent)
+        except InputError as error:
+            raise InputError(f"{source}: {error}") from error
+        dialogues.append(Dialogue(question, line.turns, source, line.video_hash))
+    return dialogues
+
+
+def _read_lines(path: Path) -> Iterator[tuple[str, _Line]]:
+    """Each line's place in the file, and the line with its files where they are now."""
+    find = cache(partial(find_file, os.path.abspath(path.parent)))
+    for number, record in read_json_lines(path):
+        source = f"{path}, line {number}"
+        if "turns" not in record:
             raise InputError(f"{source} is not a dialogue; make dialogues from questions with `foveate distill`")
         require_version(record.get("format_version"), FORMAT_VERSION, source)
         try:
-            question = question_from_record(record["question"], Path(videos or Path(path).parent))
-            dialogues.append(Dialogue(question, TURNS.validate_python(record["turns"]), source))
-        except (InputError, ValidationError) as error:
-            raise InputError(f"{source}: {error}") from error
-    if not dialogues:
-        raise InputError(f"{path} holds no dialogues; make some with `foveate distill`")
-    return dialogues
+            line = _Line.model_validate(record)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            key = ".".join(map(str, problem["loc"]))
+            raise InputError(f"{source}: {key}: {problem['msg']}; mend that line, or delete it") from error
+        if not isinstance(line.question.get("video_path"), str):
+            raise InputError(f"{source}: its question has no video_path; mend that line, or delete it")
+        for name in _FILES:
+            if line.question.get(name):
+                line.question[name] = find(str(line.question[name]), line.relative_paths.get(name))
+        yield source, line
+
+
+def _move_videos(lines: Sequence[_Line], videos: str) -> None:
+    """Subtitles go along with the videos if they are no longer where they were."""
+    old_folder = folder_replaced_by(videos, list(dict.fromkeys(line.question["video_path"] for line in lines)))
+    if old_folder == videos:
+        return
+    move = cache(partial(moved, old_folder=old_folder, new_folder=videos))
+    for line in lines:
+        line.question["video_path"] = move(line.question["video_path"])
+        line.video_hash = None  # The user has chosen these copies, which may be smaller or repaired.
+        subtitles = line.question.get("subtitle_path")
+        if subtitles and not os.path.exists(subtitles):
+            line.question["subtitle_path"] = move(subtitles)
 
 
 def with_memory(dialogue: Dialogue, memory: str) -> Dialogue:
@@ -99,7 +163,7 @@ def with_memory(dialogue: Dialogue, memory: str) -> Dialogue:
 
 def dialogue_agent(settings: dict[str, Any]) -> dict[str, Any]:
     """The agent settings that lie beside the dialogue file which `settings` name, if any."""
-    folder = Path(settings["data"]).absolute().parent
+    folder = Path(settings["data"]).expanduser().absolute().parent
     # A dialogue holds replies and no prompts, so a new student need not learn it under 0.1.0's, which hold it back.
     return saved_agent(str(folder), settings.get("agent"), migrate=False) if folder.is_dir() else {}
 
@@ -118,6 +182,7 @@ def replay(dialogue: Dialogue, config: EnvConfig, cost: TokenCost | None = None)
     # What counts as a summary was settled when the dialogue was kept.
     env = VideoEnv([dialogue.question], replace(config, strict_summary=False), cost, observer)
     observation, _ = env.reset()
+    _require_same_video(dialogue)
     lessons = []
     action = None
     done = False
@@ -126,6 +191,7 @@ def replay(dialogue: Dialogue, config: EnvConfig, cost: TokenCost | None = None)
         if done or not _same_times(shown, turn.frame_times_s):
             found = "the episode is over" if done else f"it shows frames at {shown} s"
             raise _mismatch(dialogue, f"turn {number} saw frames at {list(turn.frame_times_s)} s, but {found}")
+        _require_learnable(dialogue, turn, env)
         following, _, done, _, info = env.step(turn.reply)
         action = info["action"]
         if not isinstance(action, Invalid):
@@ -138,6 +204,23 @@ def replay(dialogue: Dialogue, config: EnvConfig, cost: TokenCost | None = None)
     if stored:
         raise _mismatch(dialogue, "it holds more replies of an observer than these settings ask for")
     return Replay(lessons, action.text, env.memory_observation())
+
+
+def _require_same_video(dialogue: Dialogue) -> None:
+    path = dialogue.question.video_path
+    if dialogue.video_hash not in (None, video_hash(path)):
+        raise VideoError(
+            f"{path} has changed since the dialogues about it were written. Restore it, write them again, or name "
+            "another folder of videos with --videos."
+        )
+
+
+def _require_learnable(dialogue: Dialogue, turn: DialogueTurn, env: VideoEnv) -> None:
+    if any(map(_SURROGATE.search, (turn.reply, *turn.observer_replies))):
+        raise InputError(f"{dialogue.source}: a reply holds half of a character; mend that line, or delete it")
+    max_tokens = env.config.max_tokens
+    if env.cost.text_tokens(turn.reply) > max_tokens:
+        raise InputError(f"{dialogue.source}: a reply is longer than max_tokens ({max_tokens}); shorten or delete it")
 
 
 def _same_times(a: Sequence[float], b: Sequence[float]) -> bool:

@@ -16,9 +16,10 @@ from ..policy import ModelConfig, Policy, SamplingConfig, Trajectory, load_polic
 from ..policy.episode import Author, ask_directly, play, with_prefetch
 from ..policy.trajectory import Episode
 from ..process import rank_and_ranks
+from ..progress import progress, ticking, working
 from ..storage.agent import AGENT_FILE, save_agent
 from ..storage.folder import PLACEMENT
-from ..storage.identity import input_hashes, settings_of
+from ..storage.identity import input_hashes, settings_of, weight_hashes
 from ..storage.journal import Journal
 from ..storage.records import FORMAT_VERSION, Record, write_record
 from .config import DistillConfig
@@ -49,20 +50,20 @@ def distill(
         check: Called on the teacher once it has loaded.
     """
     if config.guided and model.base_url:
-        raise InputError("the guide holds a model to small grammars, which a server cannot do; leave out --guided")
+        raise InputError("the guide holds a model to small grammars, which not every server can do; leave out --guided")
     folder = Path(config.output_dir)
     settings = settings_of(model, env, sampling, config)
     # Unlike a score, paid-for dialogues stay good when the code is upgraded, so its version is no part of the run.
-    identity = settings | input_hashes(settings, questions)
-    ids = [question.id for question in questions]
+    identity = settings | input_hashes(settings, questions) | weight_hashes(settings)
     ignore = {"min_look_share"} if retry_errors else {"min_look_share", "base_url", *PLACEMENT}
-    journal = Journal(folder / "attempts.jsonl", identity, ids, lambda record: record["id"], ignore, _OUTPUTS)
+    journal = Journal(folder / "attempts.jsonl", identity, questions, lambda record: record["id"], ignore, _OUTPUTS)
     pending = [questions[index] for index in journal.pending(retry_errors)]
     if pending:
-        models = [model.model, env.observer, model.judge, model.reasoning_effort]
-        replies = Replies(folder / "replies.jsonl", journal.lock, models)
-        policy = load_policy(model, env)
-        check(policy)
+        with working("Loading the teacher"):
+            policy = load_policy(model, env)
+            check(policy)
+        journal.identity = identity = identity | weight_hashes(settings)  # A hub model has a digest only by now.
+        replies = Replies(folder / "replies.jsonl", journal.lock, _authors(identity))
         _Teacher(policy, sampling, config, replies).teach(pending, journal)
     with journal.lock:
         records = journal.finish()
@@ -75,8 +76,8 @@ def distill(
         ]
         kept = with_floor(dialogues, config.min_look_share if env.tools else 0, sampling.seed)
         results = {"format_version": FORMAT_VERSION, **_figures(records, kept), "config": identity}
-        write_dialogues(folder / "dialogues.jsonl", kept)
-        save_agent(env, folder)
+        save_agent(env, folder)  # This comes first, so that dialogues are never found without it.
+        write_dialogues(folder / "dialogues.jsonl", progress(kept, "Writing dialogues", "dialogue"))
         write_record(folder / "results.json", results)
         if not results["errors"]:
             (folder / "replies.jsonl").unlink(missing_ok=True)
@@ -102,6 +103,16 @@ def with_floor(dialogues: Sequence[Dialogue], look_share: float, seed: int) -> l
     return [dialogue for index, dialogue in enumerate(dialogues) if index not in dropped]
 
 
+def _authors(identity: Record) -> list[object]:
+    """The models that write the replies. A local one is known by its weights, and one on a server by its name."""
+    return [
+        identity["weights_hash"] or identity["model"],
+        identity["observer_hash"] or identity["observer"],
+        identity["judge_hash"] or identity["judge"],
+        identity["reasoning_effort"],
+    ]
+
+
 class _Teacher:
     def __init__(self, policy: Policy, sampling: SamplingConfig, config: DistillConfig, replies: Replies) -> None:
         self.policy = policy
@@ -111,18 +122,20 @@ class _Teacher:
         self._records: dict[str, Record] = {}
 
     def teach(self, questions: Sequence[Question], journal: Journal) -> None:
-        episodes = (self.replies.around(self._tries(question)) for question in with_prefetch(self.policy, questions))
+        upcoming = with_prefetch(self.policy, questions)
+        episodes = (self.replies.around(question, self._tries(question)) for question in upcoming)
         rank, _ = rank_and_ranks()
         dialogues = 0
         tokens: Counter[str] = Counter()
-        with tqdm(self.policy.run(episodes), total=len(questions), unit="question", disable=rank > 0) as progress:
-            for trajectory in progress:
+        bar = tqdm(self.policy.run(episodes), total=len(questions), unit="question", disable=rank > 0)
+        with bar, ticking(bar):
+            for trajectory in bar:
                 record = self._records.pop(trajectory.question.id)
                 journal.append(record)
                 if record["turns"]:
                     dialogues += 1
                 tokens.update(record["tokens"])
-                progress.set_postfix(dialogues=dialogues, tokens=f"{tokens.total():,}", refresh=False)
+                bar.set_postfix(dialogues=dialogues, tokens=f"{tokens.total():,}", refresh=False)
 
     def _tries(self, question: Question) -> Episode:
         """Play until a dialogue is good. For a share of the questions, go on until a good one also looks first."""

@@ -5,8 +5,10 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
+from ..env import Question
 from ..policy import Completion, Request
 from ..policy.trajectory import Episode, Result
+from ..storage.contents import video_hash
 from ..storage.records import FORMAT_VERSION, digest, json_lines, read_records
 
 
@@ -21,12 +23,13 @@ class Replies:
             if path.exists():
                 self._append("\n")  # An interruption may have left a line open.
 
-    def around(self, episode: Episode) -> Episode:
+    def around(self, question: Question, episode: Episode) -> Episode:
         """The same episode, which asks only for the replies that are not stored."""
+        footage = (video_hash(question.video_path), question.clip, question.frame_rate)
         try:
             requests = next(episode)
             while True:
-                keys = [self._key(request) for request in requests]
+                keys = [self._key(request, footage) for request in requests]
                 found: dict[str, Result] = {key: Completion(**self._stored[key]) for key in keys if key in self._stored}
                 new = {key: request for key, request in zip(keys, requests) if key not in found}
                 if new:
@@ -37,13 +40,13 @@ class Replies:
         except StopIteration as end:
             return end.value
 
-    def _key(self, request: Request) -> str:
-        """All that decides a reply: the models, the prompt, the sampling and the place in the episode."""
+    def _key(self, request: Request, footage: object) -> str:
+        """All that decides a reply: the models, the video, the prompt, the sampling and the place in the episode."""
         observation = request.observation
-        parts = [part if isinstance(part, str) else (part.path, part.time_s, part.region) for part in observation.parts]
+        parts = [part if isinstance(part, str) else (part.time_s, part.region) for part in observation.parts]
         prompt = (observation.instructions, parts, observation.grammar, request.max_new_tokens)
         sampling = (request.sampling.temperature, request.sampling.constrain, request.seed)
-        return digest([self.models, request.role, prompt, sampling])
+        return digest([self.models, request.role, footage, prompt, sampling])
 
     def _store(self, keys: Sequence[str], results: Sequence[Result]) -> None:
         fields = ("text", "prompt_tokens", "reply_tokens")

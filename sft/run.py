@@ -1,14 +1,17 @@
 """An SFT run, from its settings to its model. All that needs no weights is checked before torch is imported."""
 
-from contextlib import suppress
+from collections.abc import Sequence
 
 from ..env import EnvConfig, VideoError
+from ..errors import InputError
 from ..plugins import load_plugins
 from ..policy import ModelConfig
+from ..progress import progress, working
 from ..tasks import DataConfig
+from ..training.faults import Fault, FaultWatch, sample_of
 from ..training.preflight import held_out_questions, unfinished_run
 from .config import SftConfig
-from .dialogues import read_dialogues, replay
+from .dialogues import Dialogue, read_dialogues, replay
 
 _SHOWN = 2
 """SFT samples nothing while it trains, so at its end it plays this many questions for the report."""
@@ -21,23 +24,37 @@ def train_sft(model: ModelConfig, config: SftConfig, env: EnvConfig) -> None:
     dialogues = read_dialogues(config.data, config.videos)
     questions = [dialogue.question for dialogue in dialogues]
     replies = [turn.reply for dialogue in dialogues for turn in dialogue.turns]
-    run = unfinished_run([model, config], env, questions, replies)
+    eval_questions = held_out_questions(config, DataConfig(data=config.data, videos=config.videos), model)
+    run = unfinished_run([model, config], env, questions, eval_questions, replies)
     if run is None:
         return
-    eval_questions = held_out_questions(config, DataConfig(data=config.data, videos=config.videos), env)
-    with suppress(VideoError):  # Dialogues of another agent fail here, and an unreadable video is skipped later.
-        replay(dialogues[0], env)
+    _require_mostly_replayable(dialogues, env)
 
     # Dialogues hold the observer's reports, so only evaluation needs it at hand.
     playable = eval_questions if eval_questions or env.observer else questions
-    shown = list(dict.fromkeys(playable))[:_SHOWN]
+    shown = list({question.id: question for question in playable}.values())[:_SHOWN]
 
-    from ..training.lifetime import running_stage
-    from ..training.loop import train
-    from ..training.models import load_models
-    from .sft import Sft
+    with working("Importing torch"):
+        from ..training.lifetime import running_stage
+        from ..training.loop import train
+        from ..training.models import load_models
+        from .sft import Sft
 
     with running_stage(model):
-        models = load_models(model, env, config, with_reference=False, with_assistants=bool(shown))
+        with working("Loading the model"):
+            models = load_models(model, env, config, with_reference=False, with_assistants=bool(shown))
         train(Sft(models, dialogues, config), run, eval_questions, shown)
         del models  # The end of the block frees them.
+
+
+def _require_mostly_replayable(dialogues: Sequence[Dialogue], env: EnvConfig) -> None:
+    """Replay a sample. Dialogues of another agent fail here, and a few bad ones are skipped in their turn."""
+    sample = sample_of(dialogues)
+    outcomes: dict[int, Fault | None] = {}
+    for index, dialogue in enumerate(progress(sample, "Replaying dialogues", "dialogue")):
+        try:
+            replay(dialogue, env)
+            outcomes[index] = None
+        except (InputError, VideoError) as error:
+            outcomes[index] = Fault.of(dialogue.question, error)
+    FaultWatch([dialogue.question for dialogue in sample]).note(outcomes)

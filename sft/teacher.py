@@ -14,21 +14,46 @@ from .dialogues import Dialogue, DialogueTurn
 
 Teacher = Callable[[VideoEnv, Observation, random.Random], str]
 
+_CALLABLE = ("select", "scan", "focus", "stitch", "crop")
+
 
 def teach(question: Question, teacher: Teacher, config: EnvConfig, seed: str) -> Dialogue:
-    if config.observer:
-        raise InputError("a scripted teacher has no observer; make such dialogues with `foveate distill`")
+    dialogue, _is_right = play_scripted(question, teacher, config, seed)
+    return dialogue
+
+
+def play_scripted(question: Question, teacher: Teacher, config: EnvConfig, seed: str) -> tuple[Dialogue, bool]:
+    """The teacher's dialogue, and whether the environment took its answer for the right one."""
+    _require_no_observer(config)
     env = VideoEnv([question], config)
     rng = random.Random(seed)
     observation, _ = env.reset()
     turns = []
+    reward = 0.0
     done = False
     while not done:
         frame_times_s = tuple(frame.time_s for frame in observation.frames)
         reply = teacher(env, observation, rng)
         turns.append(DialogueTurn(frame_times_s, reply))
-        observation, _, done, _, _ = env.step(reply)
-    return Dialogue(question, tuple(turns))
+        observation, reward, done, _, _ = env.step(reply)
+    return Dialogue(question, tuple(turns)), reward > 0
+
+
+def require_scriptable(config: EnvConfig) -> None:
+    """Refuse an agent that `format_teacher` cannot play."""
+    _require_no_observer(config)
+    for tool in config.tools:
+        _require_callable(tool)
+
+
+def _require_no_observer(config: EnvConfig) -> None:
+    if config.observer:
+        raise InputError("a scripted teacher has no observer; make such dialogues with `foveate distill`")
+
+
+def _require_callable(tool: str) -> None:
+    if tool not in _CALLABLE:
+        raise InputError(f"the scripted teacher cannot call {tool}; make such dialogues with `foveate distill`")
 
 
 def format_teacher(env: VideoEnv, observation: Observation, rng: random.Random) -> str:
@@ -71,8 +96,7 @@ def _random_arguments(tool: str, state: State, rng: random.Random) -> dict[str, 
         start_s, end_s = sorted(rng.sample(range(math.ceil(state.timeline.duration_s) + 1), 2))
         return {"start_s": start_s, "end_s": end_s}
 
-    if tool not in ("scan", "focus", "stitch", "crop"):
-        raise InputError(f"the scripted teacher cannot call {tool}; make such dialogues with `foveate distill`")
+    _require_callable(tool)
     if tool == "crop":
         left, top = rng.choices((0, 0.25, 0.5), k=2)
         return {"time_s": segment()["start_s"], "box": [left, top, left + 0.5, top + 0.5]}

@@ -26,7 +26,7 @@ from .schedule import Schedule
 
 def save_checkpoint(training: Training, run: Run, step: int) -> None:
     state = {"format_version": FORMAT_VERSION, "global_step": step, "log_history": training.log.history}
-    facts = {"updates": training.masters.updates, "skipped_videos": sorted(training.video_watch.failed)}
+    facts = {"updates": training.masters.updates, "skipped_videos": sorted(training.fault_watch.failed_videos)}
     # An embedding's last bit depends on the batch that it was encoded in, and a resumed run has no cache.
     training.models.policy.frame_loader.clear()
     with _drafting(run, step):
@@ -60,7 +60,7 @@ def resume(training: Training, checkpoint: Path) -> list[Record]:
     print_on_rank0(f"Resuming from {checkpoint}")
     manifest = read_record(checkpoint / MANIFEST)
     _load_masters(training.masters, checkpoint, manifest["updates"])
-    training.video_watch.failed.update(manifest["skipped_videos"])
+    training.fault_watch.failed_videos.update(manifest["skipped_videos"])
     return json.loads((checkpoint / TRAINER_STATE).read_bytes())["log_history"]
 
 

@@ -44,10 +44,10 @@ class TrainConfig(Settings):
     resume_from_checkpoint: str | None = None
     """A checkpoint of another run to resume from, with the same model but any other settings."""
     eval_data: str | None = None
-    """Questions for greedy evaluation. Read like data, less answers_file and max_questions."""
+    """Questions to score as `eval` does; best-N keeps the best model. Read like data, less its own file's keys."""
     eval_steps: Count = 50
     load_best_model_at_end: bool = False
-    """Leave the model that did best on eval_data, the starting one included, in place of the last."""
+    """Make the best model, which may be the starting one, the run's result in place of the last."""
     constrain: bool = True
     """Sample only replies that follow the protocol, and train on the probabilities within those."""
     check: bool = True

@@ -52,7 +52,6 @@ def accumulate_gradients(
 
     readable_packs: list[Pack] = []
     unreadable: dict[str, str] = {}
-    total_loss = 0.0
     sequences = [example.inputs for example in batch.examples]
     encoded = not training.models.lm.takes_pixels  # A vision tower that is being trained encodes the frames itself.
     with memory_advice("updating", "gpu_memory_gb, micro_batch_tokens or max_pixels"):
@@ -65,14 +64,14 @@ def accumulate_gradients(
             loss = masters.forward(compute_loss) * scale
             with policy.stopwatch("backward"):
                 masters.backward(loss)
-            total_loss = total_loss + loss.detach()
+            tokens = sum(len(batch.examples[index].reply) for index in loaded.pack.indices)
+            metrics.add("loss", loss, tokens * scale)
             readable_packs.append(loaded.pack)
 
         # Under DeepSpeed every rank must make the same number of passes, and at least one.
         passes = max(1, *packs_by_rank)
         for _ in range(passes - len(readable_packs)):
             masters.dummy_pass()
-    metrics.add("loss", total_loss)
     return readable_packs, unreadable
 
 

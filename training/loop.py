@@ -4,35 +4,27 @@
 between SFT and GRPO is in the stage (`Sft` or `Grpo`), which makes the batches and computes their loss.
 """
 
-import signal
-import sys
-import threading
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from ..env import Question
 from ..evaluation import write_report
 from ..policy.check import require_parity
+from ..progress import working
 from .checkpoints import checkpoint_step, resume, save_checkpoint
-from .faults import catching_sigterm, disk_advice
+from .faults import disk_advice
 from .gradients import accumulate_gradients, make_packs, optimizer_step
 from .held_out import evaluate, needs_first_evaluation, play
 from .metrics import Metrics
 from .models import TrainingModels
 from .parts import Training, assemble
-from .ranks import (
-    gather,
-    on_first_rank,
-    print_on_rank0,
-    rank_count,
-    run_on_all_ranks,
-    wait_for_all_ranks,
-    zero_settings,
-)
+from .ranks import on_first_rank, print_on_rank0, rank_count, run_on_all_ranks, wait_for_all_ranks, zero_settings
 from .run import Run, publish
 from .schedule import Schedule
 from .stage import Stage
+from .stopping import StopSignals
 
 
 def take_steps(training: Training, steps_done: int = 0) -> Iterator[int]:
@@ -57,7 +49,7 @@ def take_steps(training: Training, steps_done: int = 0) -> Iterator[int]:
             metrics = batch.metrics if first_update else Metrics()
             # The packs come back without any example whose frames cannot be read, so later updates do not try again.
             packs, unreadable = accumulate_gradients(training, batch, packs, first_update, metrics)
-            training.note_unreadable(step, items, batch.unreadable | unreadable)
+            training.note_faults(step, items, batch, unreadable)
             metrics = metrics.over_ranks()
             stage.check(step, metrics.means())
             grad_norm = optimizer_step(training, step)
@@ -66,24 +58,25 @@ def take_steps(training: Training, steps_done: int = 0) -> Iterator[int]:
 
 
 def run_loop(
-    training: Training, run: Run, steps_done: int, eval_questions: Sequence[Question], sigterm: threading.Event
+    training: Training, run: Run, steps_done: int, eval_questions: Sequence[Question], signals: StopSignals
 ) -> None:
-    """Take the remaining steps, and evaluate and save between them. After SIGTERM, save and exit."""
+    """Take the remaining steps, and evaluate and save between them. After Ctrl-C or SIGTERM, save and exit."""
     config = training.config
     schedule = training.schedule
     if eval_questions and needs_first_evaluation(training, run, steps_done):
-        evaluate(training, run, steps_done, eval_questions)
+        evaluated = evaluate(training, run, steps_done, eval_questions, signals)
+        if not evaluated:
+            signals.exit("no new step had been taken")
 
     for step in take_steps(training, steps_done):
-        # A checkpoint does not hold a batch, so the ranks stop only between two batches.
-        if schedule.is_between_batches(step) and any(gather(sigterm.is_set())):
-            save_checkpoint(training, run, step)
-            print_on_rank0(f"Stopped by SIGTERM, and saved {run.checkpoint(step)}. The same command resumes.")
-            sys.exit(128 + signal.SIGTERM)
         if eval_questions and schedule.is_due(step, config.eval_steps):
-            evaluate(training, run, step, eval_questions)
-        if schedule.is_due(step, config.save_steps):
+            evaluate(training, run, step, eval_questions, signals)
+        # A checkpoint does not hold a batch, so the ranks stop only between two batches.
+        stopping = schedule.is_between_batches(step) and signals.on_any_rank()
+        if stopping or schedule.is_due(step, config.save_steps):
             save_checkpoint(training, run, step)
+        if stopping:
+            signals.exit(f"saved {run.checkpoint(step)}")
 
 
 def train(
@@ -91,45 +84,48 @@ def train(
 ) -> None:
     """Train, and leave the model in the run's folder. Its last episodes on `report_questions` go into the report."""
     schedule = Schedule.of(stage)
-    sigterm = threading.Event()
     wait_for_all_ranks()  # Every rank must have looked at the folder before the first one writes to it.
-    try:
-        with catching_sigterm(sigterm), disk_advice(run.folder):
-            checkpoint = on_first_rank(lambda: run.claim(stage.models.fingerprint, rank_count()))
-            steps_done = checkpoint_step(checkpoint, run, schedule) if checkpoint else 0
-            if steps_done < schedule.steps:  # Otherwise the run was interrupted after its last checkpoint.
-                if stage.config.check and stage.models.lm.device.type == "cuda":
-                    run_on_all_ranks(lambda: _check_fast_path(stage.models))
-                with assemble(stage) as training:  # `training` holds the stage, its optimizer and its log.
+    with StopSignals() as signals, closing(run), disk_advice(run.folder):
+        checkpoint = on_first_rank(lambda: run.claim(stage.models.fingerprint, rank_count()))
+        steps_done = checkpoint_step(checkpoint, run, schedule) if checkpoint else 0
+        if steps_done < schedule.steps:  # Otherwise the run was interrupted after its last checkpoint.
+            if stage.config.check and stage.models.lm.device.type == "cuda":
+                run_on_all_ranks(lambda: _check_fast_path(stage.models))
+            with assemble(stage) as training:  # `training` holds the stage, its optimizer and its log.
+                with working("Loading the checkpoint"):
                     history = resume(training, checkpoint) if checkpoint else []
-                    training.log.start(steps_done, history, run.settings)
-                    run_loop(training, run, steps_done, eval_questions, sigterm)
-                    training.log.speed(schedule.steps)
-                    last_episodes = play(stage.models, report_questions, stage.config.constrain)
-                    training.log.episodes(schedule.steps, last_episodes)
-            on_first_rank(lambda: _publish(run, run.checkpoint(schedule.steps)))
-    finally:
-        run.lock.release()
-    # A run that SIGTERM meets in its last step is finished first, but `foveate train` must not start another phase.
-    if any(gather(sigterm.is_set())):
-        sys.exit(128 + signal.SIGTERM)
+                training.log.start(steps_done, history, run.settings)
+                signals.announce = training.log.announce
+                run_loop(training, run, steps_done, eval_questions, signals)
+                training.log.speed(schedule.steps)
+                last_episodes = play(stage.models, report_questions, stage.config.constrain)
+                training.log.episodes(schedule.steps, last_episodes)
+        on_first_rank(lambda: _publish(run, run.checkpoint(schedule.steps)))
+    # A run that a signal meets in its last step is finished first, but `foveate train` must not start another phase.
+    if signals.on_any_rank():
+        signals.exit(f"the run in {run.folder} was finished first")
 
 
 def _check_fast_path(models: TrainingModels) -> None:
     """Stop if the engine's results on this GPU differ from those of plain transformers."""
     zero = zero_settings()
     will_be_sharded = zero is not None and zero["stage"] == 3  # Under ZeRO-3 no update runs the compiled layers.
-    with models.sampling() as policy:
+    with working("Checking the fast path"), models.sampling() as policy:
         require_parity(policy, trained=None if will_be_sharded else models.lm)
 
 
 def _publish(run: Run, last: Path) -> None:
-    """Write the report, and copy the best model, or else the last one, to the top of the run's folder."""
+    """Write the report, and copy the last model, or else the best one, to the top of the run's folder."""
     best = run.best_model()
-    try:
-        write_report(run.folder)
-    finally:  # The model comes last, because it marks the run as finished.
-        publish(best.folder if best else last, run.folder)
+    chosen = best.folder if best and run.settings["load_best_model_at_end"] else last
+    with working("Writing the report and the model"):
+        try:
+            write_report(run.folder)
+        finally:  # The model comes last, because it marks the run as finished.
+            publish(chosen, run.folder)
     if best:
-        print_on_rank0(f"The best model is that of step {best.step}, with an eval_accuracy of {best.accuracy:.3g}.")
+        place = "" if chosen == best.folder else f" It is kept in {best.folder}, and the result is the last model."
+        print_on_rank0(
+            f"The best model is that of step {best.step}, with an eval_accuracy of {best.accuracy:.3g}.{place}"
+        )
     print_on_rank0(f"The model is in {run.folder}, beside its report.html.")

@@ -10,14 +10,14 @@ from transformers.trainer_pt_utils import get_parameter_names
 
 from ..engine.out_of_memory import memory_advice
 from .config import TrainConfig
-from .faults import VideoWatch
+from .faults import Fault, FaultWatch
 from .log import Log
 from .master_weights import MasterWeights, ReplicatedMasterWeights
 from .metrics import Metrics
 from .models import TrainingModels
-from .ranks import gather, zero_settings
+from .ranks import gather_dicts, zero_settings
 from .schedule import Schedule
-from .stage import Stage
+from .stage import Batch, Stage
 from .zero import ZeroMasterWeights
 
 _NOT_DECAYED = [r"bias", r"layernorm", r"rmsnorm", r"(?:^|\.)norm(?:$|\.)", r"_norm(?:$|\.)"]
@@ -37,36 +37,34 @@ class Training:
     masters: MasterWeights
     """The optimizer, with its fp32 copies of the trained weights."""
     log: Log
-    video_watch: VideoWatch
+    fault_watch: FaultWatch
 
-    def note_unreadable(self, step: int, items: Sequence[int], unreadable: Mapping[str, str]) -> None:
-        """Name the videos that failed for the first time. If most of the latest ones failed, the run ends."""
-        # A video's outcome is its error, or None if it could be read. An error on any rank counts.
-        own = {self.stage.videos[item]: None for item in items}
-        outcomes: dict[str, str | None] = {}
-        for part in gather(own | dict(unreadable)):
-            for path, error in part.items():
-                outcomes[path] = error or outcomes.get(path)
-        new_failures = self.video_watch.note(outcomes)
-        for path, error in new_failures.items():
-            self.log.skipped_video(step, path, error)
+    def note_faults(self, step: int, items: Sequence[int], batch: Batch, unreadable: Mapping[str, str]) -> None:
+        """Name what failed for the first time. If most of the latest items failed, the run ends.
+
+        `unreadable` has the errors of frames that failed in the update, by their video.
+        """
+        own: dict[int, Fault | None] = {}
+        for item in items:
+            question = self.stage.questions[item]
+            error = unreadable.get(question.video_path)
+            own[item] = Fault("video", question.id, question.video_path, error) if error else batch.faults.get(item)
+        outcomes = gather_dicts(own)
+        self.log.faults(step, [fault for fault in outcomes.values() if fault])
+        self.fault_watch.note(outcomes)
 
     def log_step(self, step: int, metrics: Metrics, grad_norm: float) -> None:
         """`metrics` are those of all ranks. They are averaged over `logging_steps` steps."""
-        self.log.pending.include(metrics)
-        if step % self.config.logging_steps == 0:
-            times = Metrics()
-            for phase, seconds in self.models.policy.stopwatch.take().items():
-                times.add(f"time/{phase}", seconds, self.config.logging_steps)
+        self.log.step(metrics, self.models.policy.stopwatch.take())
+        if self.schedule.is_due(step, self.config.logging_steps):
             latest = {
                 "grad_norm": grad_norm,
                 "learning_rate": self.learning_rate(step),
-                "skipped_videos": len(self.video_watch.failed),
+                "skipped_videos": self.fault_watch.skipped_videos,
                 "skipped_steps": step - self.masters.updates,
                 "epoch": step / self.schedule.steps_per_epoch,
             }
-            self.log.training(step, latest | times.over_ranks().means())
-        self.log.advance()
+            self.log.training(step, latest)
 
 
 @contextmanager
@@ -87,7 +85,7 @@ def assemble(stage: Stage[Any]) -> Iterator[Training]:
             learning_rate=learning_rate,
             masters=masters,
             log=log,
-            video_watch=VideoWatch(len(set(stage.videos))),
+            fault_watch=FaultWatch(stage.questions),
         )
 
 

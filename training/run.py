@@ -7,17 +7,22 @@ import re
 import shutil
 import sys
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
+from ..env import Question
 from ..errors import InputError
+from ..progress import working
+from ..storage.contents import weights_hash
 from ..storage.folder import PLACEMENT, has_begun, holds_run, save_identity, saved_identity
-from ..storage.identity import package_version
-from ..storage.records import read_record, write_record
+from ..storage.identity import package_version, weight_hashes
+from ..storage.records import digest, read_record, read_records, write_record
+from ..storage.trained_on import save_trained_on
+from .faults import Fault
 
 FORMAT_VERSION = 1
 MANIFEST = "checkpoint.json"
@@ -27,7 +32,9 @@ TRAINER_STATE = "trainer_state.json"
 BEST = "best.json"
 LAUNCHES = "launches.json"
 METRICS = "metrics.jsonl"
+SKIPPED = "skipped.jsonl"
 
+_GIVEN_HASH = "resume_from_checkpoint_hash"
 _MODEL_CONFIGS = ("config.json", "adapter_config.json")
 _LIBRARIES = ("foveate", "torch", "transformers", "trl", "peft", "accelerate", "deepspeed", "av", "numpy", "tokenizers")
 
@@ -42,37 +49,47 @@ class BestModel:
 class Run:
     """Making one writes nothing, and refuses a folder that holds anything but this very run."""
 
-    def __init__(self, settings: Mapping[str, Any]) -> None:
+    def __init__(self, settings: Mapping[str, Any], questions: Sequence[Question] = ()) -> None:
+        """`settings` come with the digests of the data. The videos of `questions` must stay as they are."""
         self.folder = Path(settings["output_dir"]).expanduser()
-        self.settings = dict(settings) | {"resume_from_checkpoint": self._outside(settings["resume_from_checkpoint"])}
-        self.lock = FileLock(self.folder / ".lock", timeout=0)
-        self._require_ours(ignore={"starting_weights"})
+        self.questions = questions
+        self.trained_on: frozenset[str] = frozenset()
+        """The digests of the videos of this stage and of earlier ones. Every saved model carries them."""
+        given = self._outside(settings["resume_from_checkpoint"])
+        self.settings = dict(settings) | {"resume_from_checkpoint": given, _GIVEN_HASH: self._hash_of_given(given)}
+        self.settings |= weight_hashes(self.settings)
+        self._lock = FileLock(self.folder / ".lock", timeout=0)
+        self._require_ours(ignore={"starting_weights"}, questions=self._guarded_questions())
 
     @property
     def finished(self) -> bool:
         return any((self.folder / name).exists() for name in _MODEL_CONFIGS)
 
     def claim(self, starting_weights: str, ranks: int) -> Path | None:
-        """Take the folder until `lock` is released, and return the checkpoint to resume from, if any."""
+        """Take the folder until `close`, and return the checkpoint to resume from, if any."""
         self.settings["starting_weights"] = starting_weights
+        self.settings |= weight_hashes(self.settings)  # A hub model has a digest only by now.
         try:
-            self.lock.acquire()
+            self._lock.acquire()
         except Timeout as error:
             raise InputError(f"another process is training in {self.folder}; stop it, or wait for it") from error
         except OSError as error:
             raise InputError(f"cannot write to {self.folder}: {error}; choose another output_dir") from error
         started = self._require_ours(ignore=set())
-        own_checkpoint = self.newest_checkpoint()
-        checkpoint = own_checkpoint or self._given_checkpoint(started)
+        checkpoint = self.newest_checkpoint() or self._given_checkpoint(started)
         if checkpoint and read_record(checkpoint / MANIFEST)["starting_weights"] != starting_weights:
             raise InputError(f"{checkpoint} was trained from another model; give the model that its run started from")
-        save_identity(self.folder, self.settings)
+        with working("Recording the videos"):
+            save_identity(self.folder, self.settings, self.questions)
         self._record_launch(checkpoint, ranks, started)
         shutil.rmtree(self.draft, ignore_errors=True)
         shutil.rmtree(self._trash, ignore_errors=True)
-        # A run that starts again has no best model yet. One that resumes may have been killed while replacing it.
-        self._keep_best(self.best_model() if own_checkpoint else None)
+        # A run that never began may have had other settings. One that did may have been killed while replacing it.
+        self._keep_best(self.best_model() if started else None)
         return checkpoint
+
+    def close(self) -> None:
+        self._lock.release()
 
     @property
     def draft(self) -> Path:
@@ -122,6 +139,7 @@ class Run:
 
     def _name_draft(self, target: Path, facts: Mapping[str, Any], why_replaced: str) -> None:
         """List the draft's files in its manifest, and rename it. A folder that has the name is set aside."""
+        save_trained_on(self.trained_on, self.draft)
         files = [path for path in self.draft.rglob("*") if path.is_file()]
         sizes = {path.relative_to(self.draft).as_posix(): path.stat().st_size for path in files}
         record = {"format_version": FORMAT_VERSION, "starting_weights": self.settings["starting_weights"]}
@@ -154,13 +172,31 @@ class Run:
     def _best_folders(self) -> list[Path]:
         return [path for path in self.folder.glob("best-*") if re.fullmatch(r"best-[0-9]+(\.beaten-\w+)?", path.name)]
 
-    def _require_ours(self, ignore: set[str]) -> bool:
+    def _require_ours(self, ignore: set[str], questions: Sequence[Question] = ()) -> bool:
         """Whether the run has begun. One that failed before its first step has left nothing worth guarding."""
         started = has_begun(self.folder)
         is_training_run = "starting_weights" in (saved_identity(self.folder) or {})
         if is_training_run and not started:
             return False
-        return holds_run(self.folder, self.settings, ignore=PLACEMENT | ignore)
+        ignore = ignore | PLACEMENT | {"resume_from_checkpoint"}
+        return holds_run(self.folder, self.settings, ignore=ignore, questions=questions)
+
+    def _guarded_questions(self) -> list[Question]:
+        """A video that the run could not use is left out, so that it can be repaired."""
+        skipped = [Fault.from_record(record) for record in read_records(self.folder / SKIPPED)]
+        ids = {fault.question_id for fault in skipped if fault.kind == "video"}
+        paths = {fault.video_path for fault in skipped if fault.kind == "video"}
+        paths |= {question.video_path for question in self.questions if question.id in ids}  # They may have moved.
+        return [question for question in self.questions if question.video_path not in paths]
+
+    def _hash_of_given(self, given: str | None) -> str | None:
+        """Once the run has a checkpoint of its own, the one that it was given may be deleted."""
+        if given is None:
+            return None
+        manifest = Path(given, MANIFEST)
+        if manifest.is_file():
+            return digest([manifest.read_bytes(), weights_hash(given)])
+        return (saved_identity(self.folder) or {}).get(_GIVEN_HASH)
 
     def _outside(self, given: str | None) -> str | None:
         """The checkpoint asked for, unless it is this run's own newest, from which the run resumes anyway."""
@@ -201,9 +237,9 @@ def publish(saved: Path, folder: Path) -> None:
         copy.replace(folder / name)
 
 
-def published_checkpoint(folder: Path) -> Path | None:
+def published_checkpoint(folder: Path, *, best: bool) -> Path | None:
     """The checkpoint whose model a finished run has published, unless it has been deleted since."""
-    if (folder / BEST).exists():
+    if best and (folder / BEST).exists():
         path = folder / f"best-{read_record(folder / BEST)['step']}"
         return path if path.exists() else None
     return next(iter(_checkpoints(folder)), None)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -27,8 +28,8 @@ class Schedule:
     def of(cls, stage: Stage[Any]) -> "Schedule":
         return cls(
             config=stage.config,
-            items=len(stage.videos),
-            items_per_batch=min(len(stage.videos), stage.items_per_batch),
+            items=len(stage.questions),
+            items_per_batch=min(len(stage.questions), stage.items_per_batch),
             updates_per_batch=stage.updates_per_batch,
         )
 
@@ -53,7 +54,7 @@ class Schedule:
     def items_of(self, batch: int) -> list[int]:
         """This rank's share of a batch. An epoch's last batch is filled up from its beginning."""
         epoch, index = divmod(batch, self.batches_per_epoch)
-        order = np.random.default_rng([self.config.seed, epoch]).permutation(self.items)
+        order = _shuffled(self.items, self.config.seed, epoch)
         chosen = order.take(index * self.items_per_batch + np.arange(self.items_per_batch), mode="wrap")
         return chosen[rank() :: rank_count()].tolist()
 
@@ -76,3 +77,8 @@ class Schedule:
         scheduler: Any = get_scheduler(config.lr_scheduler_type, optimizer, warmup_steps, self.steps)
         factor = scheduler.lr_lambdas[0]
         return lambda step: config.learning_rate * factor(step - 1)
+
+
+@lru_cache(maxsize=3)
+def _shuffled(items: int, seed: int, epoch: int) -> np.ndarray:
+    return np.random.default_rng([seed, epoch]).permutation(items)

@@ -8,8 +8,10 @@ import torch
 
 from ..engine.packing import Pack
 from ..engine.sequences import Example
+from ..env import Question
 from ..storage.records import Record
 from .config import TrainConfig
+from .faults import Fault
 from .metrics import Metrics
 from .models import TrainingModels
 
@@ -19,8 +21,8 @@ class Batch:
     """One rank's share of a batch."""
 
     examples: list[Example] = field(default_factory=list)
-    unreadable: dict[str, str] = field(default_factory=dict)
-    """The error of each video that gave no example, by its path."""
+    faults: dict[int, Fault] = field(default_factory=dict)
+    """What went wrong with each item that was skipped, in whole or in part."""
     metrics: Metrics = field(default_factory=Metrics)
     """These are logged with the batch's first update."""
     episodes: list[Record] = field(default_factory=list)
@@ -34,14 +36,17 @@ class Stage(Protocol[B]):
     """A stage trains on numbered items, which are questions or dialogues. Every rank calls every method."""
 
     models: TrainingModels
-    videos: list[str]
-    """The path of each item's video."""
     items_per_batch: int
     """Counted over all ranks."""
     updates_per_batch: int
 
     @property
     def config(self) -> TrainConfig: ...
+
+    @property
+    def questions(self) -> Sequence[Question]:
+        """The question of each item."""
+        ...
 
     def make_batch(self, number: int, items: Sequence[int], next_items: Sequence[int]) -> B:
         """This rank's examples for batch `number`, counted from 0. `next_items` are given for prefetching."""

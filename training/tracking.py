@@ -8,9 +8,10 @@ from typing import Any
 from accelerate.tracking import LOGGER_TYPE_TO_CLASS
 from PIL import Image
 
-from ..env import Video, VideoError
+from ..env import VideoError, video_of
 from ..errors import InputError
 from ..storage.records import Record, read_record
+from ..tasks import question_from_record
 from .run import LAUNCHES
 
 _WANDB_STEP = "train/global_step"
@@ -99,8 +100,9 @@ def _episode_table(records: Sequence[Record]) -> Any:
 def _frames(record: Record) -> list[tuple[Image.Image, str]]:
     turns = enumerate(record["turns"], 1)
     seen = [(number, time_s) for number, turn in turns for time_s in turn["frame_times_s"]][:_MOST_FRAMES]
+    question = question_from_record(record["question"], Path())
     try:
-        pixels = Video(record["question"]["video_path"]).frames_at([time_s for _, time_s in seen])
+        pixels = video_of(question).frames_at([time_s for _, time_s in seen])
     except VideoError:
         return []  # The step that needed the video has named it.
     images = [Image.fromarray(each) for each in pixels]

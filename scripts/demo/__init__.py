@@ -10,7 +10,7 @@ from typing import Any
 from ...env import EnvConfig, Question
 from ...errors import InputError
 from ...evaluation import evaluate, write_report
-from ...evaluation.text import markdown_table
+from ...evaluation.markdown import markdown_table
 from ...policy import ModelConfig, load_policy
 from ...storage.agent import saved_agent
 from ...storage.folder import require_free

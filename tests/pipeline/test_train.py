@@ -1,5 +1,6 @@
 """`foveate train`, from a question file to a scored policy."""
 
+import importlib
 import json
 import re
 import shutil
@@ -8,6 +9,7 @@ from dataclasses import replace
 import pytest
 from foveate.env.protocol import answer_reply, select_reply
 from foveate.errors import InputError
+from foveate.pipeline.scoring import by_contents
 from foveate.policy import load_policy
 from foveate.scripts.cli import main
 from foveate.sft.dialogues import read_dialogues
@@ -99,10 +101,48 @@ def test_the_same_command_resumes_and_another_is_refused(train, trained, capsys)
     assert read_record(trained / "run.json", 2)["config"]["learning_rate"] == 1e-5
 
 
+def test_every_phase_goes_on_in_a_project_that_keeps_moving(qwen, data, tmp_path, monkeypatch):
+    def stopped(*_, **__):
+        raise InputError("stopped")
+
+    def train_in(project):
+        files = f"--model {project}/base --data {project}/questions.jsonl --eval_data {project}/questions.jsonl"
+        main(["train", *f"{files} --output_dir {project}/out {SMALL} --save_steps 1 --sft_epochs 2".split()])
+
+    def stop_on_second_call(patch, name):
+        module, _, function = name.rpartition(".")
+        calls = [getattr(importlib.import_module(module), function), stopped]
+        patch.setattr(name, lambda *arguments, **options: calls.pop(0)(*arguments, **options))
+
+    project = shutil.copytree(data, tmp_path / "0")
+    shutil.copytree(qwen, project / "base")
+    second_calls = ["training.loop.save_checkpoint"] * 2 + ["pipeline.scoring.evaluate"]
+    for number, name in enumerate(second_calls, 1):
+        with monkeypatch.context() as patch, pytest.raises(SystemExit, match="stopped"):
+            stop_on_second_call(patch, f"foveate.{name}")
+            train_in(project)
+        project = project.rename(tmp_path / str(number))
+    train_in(project)
+    assert read_record(project / "out/results.json")["sft"]["errors"] == 0
+    assert read_record(project / "out/sft/launches.json")["launches"][1]["from"].endswith("checkpoint-1")
+    assert not list(project.glob("out/*/skipped.jsonl"))
+
+
+def test_copies_and_clips_of_a_video_are_held_out_together(questions, tmp_path):
+    copies = [
+        replace(each, id=f"{each.id} copy", video_path=shutil.copy(each.video_path, tmp_path), clip=(1.0, 5.0))
+        for each in questions
+    ]
+    mixed = [*questions, *copies]
+    for seed in range(8):
+        training, held_out = hold_out(mixed, 3, seed, by_contents(mixed))
+        assert {each.id[:2] for each in training}.isdisjoint(each.id[:2] for each in held_out)
+
+
 def test_later_phases_never_rest_on_work_that_is_gone(train, trained, data, tmp_path):
     out = shutil.copytree(trained, tmp_path / "out")
-    with pytest.raises(SystemExit, match="holds scores on other questions; delete it"):
-        train(out, f"--eval_data {data}/questions.jsonl")
+    with pytest.raises(SystemExit, match=f"score it afresh, delete {out}/eval"):
+        train(out, f"--prompts {trained.parent}/words.yaml --eval_data {data}/questions.jsonl")
     shutil.rmtree(out / "sft")
     with pytest.raises(SystemExit, match=r"sft would start afresh, and .*grpo and .*eval did not come from it"):
         train(out)
@@ -126,9 +166,9 @@ def test_dialogues_stay_as_they_are_once_sft_has_taken_a_step(train, questions, 
     assert written == [1, 1]
 
 
-def test_grpo_can_start_with_no_sft(train, data, tmp_path):
+def test_grpo_can_start_with_no_sft(train, data, tmp_path, capsys):
     train(tmp_path, f"--sft false --use_peft false --max_steps 1 --eval_data {data}/questions.jsonl")
-    assert read_record(tmp_path / "results.json")["videos_also_in_data"] == 3
+    assert "trained on the videos of 2 of the 4 questions" in capsys.readouterr().out
     assert {path.name for path in tmp_path.iterdir() if path.is_dir()} == {"grpo", "eval"}
     assert read_record(tmp_path / "results.json")["trained"]["invalid_rate"] == 0
     assert json.loads((tmp_path / "grpo/run.json").read_text())["config"]["learning_rate"] == 1e-6

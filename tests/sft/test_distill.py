@@ -1,4 +1,6 @@
 import json
+import os
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -43,7 +45,8 @@ def test_an_answer_in_prose_is_taught_as_its_letter(questions, tmp_path):
     write_questions(tmp_path / "q.jsonl", questions[:1])
     with serving(LOOK, says("<think>no <answer> yet</think><answer>The answer is (A), I think.</answer>")) as server:
         distil(server, tmp_path / "q.jsonl", tmp_path / "out")
-    assert read_dialogues(tmp_path / "out/dialogues.jsonl")[0].turns[-1].reply == answer_reply("A", "no <answer> yet")
+    [dialogue] = read_dialogues(tmp_path / "out/dialogues.jsonl")
+    assert dialogue.turns[-1].reply == "<think>no <answer> yet</think><answer>A</answer>"
 
 
 @pytest.mark.parametrize("name", ["dialogues.jsonl", "results.json", "foveate.json"])
@@ -110,6 +113,37 @@ def test_ranks_share_a_local_teachers_work(tuned, data, tmp_path, monkeypatch):
         monkeypatch.setenv("RANK", rank)
         main(f"{command} --output_dir {tmp_path}/two".split())
     assert (tmp_path / "two/dialogues.jsonl").read_text() == (tmp_path / "one/dialogues.jsonl").read_text() != ""
+
+
+def test_a_moved_run_pays_for_no_reply_twice_and_a_changed_video_gets_new_ones(data, tmp_path):
+    project = shutil.copytree(data, tmp_path / "old")
+    with serving(lambda body: fails(500) if "Your summary" in text_of(body) else LOOK) as server:
+        with pytest.raises(SystemExit):
+            distil(server, project / "questions.jsonl", project / "out", "--tries 1")
+        project = project.rename(tmp_path / "new")
+        shutil.copy(project / "2.mp4", project / "0.mp4")
+        server.script, server.bodies = [looks_then_says_a], []
+        assert distil(server, project / "questions.jsonl", project / "out", "--tries 1")["errors"] == 0
+        first_turns = [text_of(body) for body in server.bodies if "Your summary" not in text_of(body)]
+        assert len(first_turns) == 1 and "video 0?" in first_turns[0]
+        shutil.copy(project / "1.mp4", project / "3.mp4")
+        with pytest.raises(SystemExit, match=r"3\.mp4 is not the file"):
+            distil(server, project / "questions.jsonl", project / "out", "--tries 1")
+
+
+def test_a_teacher_may_move_and_may_not_be_retrained(qwen, data, tmp_path):
+    def distil_with(teacher):
+        flags = f"--data {data}/questions.jsonl --output_dir {tmp_path}/out --tries 1 --agent blind --max_new_tokens 2"
+        main(f"distill --model {teacher} --use_cpu {flags}".split())
+
+    distil_with(qwen)
+    teacher = shutil.copytree(qwen, tmp_path / "teacher")
+    distil_with(teacher)
+    with (teacher / "model.safetensors").open("r+b") as weights:
+        weights.seek(-4, os.SEEK_END)
+        weights.write(b"\1\1\1\1")
+    with pytest.raises(SystemExit, match=r"weights or files of the model have changed.*teacher"):
+        distil_with(teacher)
 
 
 def test_lenswalk_dialogues_go_straight_into_sft(qwen, data, tmp_path):

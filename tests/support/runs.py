@@ -56,7 +56,7 @@ def first_gradient(stage):
         items = training.schedule.items_of(0)
         batch = stage.make_batch(0, items, [])
         packs, unreadable = accumulate_gradients(training, batch, make_packs(training, batch), True, batch.metrics)
-        training.note_unreadable(1, items, batch.unreadable | unreadable)
+        training.note_faults(1, items, batch, unreadable)
     grads = dict(zip(training.masters.weights, training.masters.grads))
     return SimpleNamespace(batch=batch, packs=packs, loss=batch.metrics.means()["loss"], grads=grads)
 

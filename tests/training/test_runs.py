@@ -24,12 +24,11 @@ from foveate.errors import InputError
 from foveate.policy import ModelConfig, Trajectory, load_policy
 from foveate.scripts.cli import main
 from foveate.sft.config import SftConfig
-from foveate.sft.dialogues import read_dialogues
+from foveate.sft.dialogues import read_dialogues, write_dialogues
 from foveate.sft.sft import Sft
 from foveate.storage.records import read_records
 from foveate.tasks import DataConfig, write_questions
 from foveate.training import loop
-from foveate.training.faults import VideoWatch
 from foveate.training.parts import assemble
 from foveate.training.preflight import held_out_questions
 from foveate.training.ranks import zero_settings
@@ -68,7 +67,10 @@ def stopped(finished, tmp_path):
 
 @pytest.fixture
 def own_data(data, tmp_path):
-    return shutil.copytree(data, tmp_path / "data")
+    """The dialogues are written again, or they would find a video that is deleted here at its old path."""
+    folder = shutil.copytree(data, tmp_path / "data")
+    write_dialogues(folder / "dialogues.jsonl", read_dialogues(folder / "dialogues.jsonl"))
+    return folder
 
 
 def test_a_run_leaves_its_settings_versions_metrics_and_episodes(finished):
@@ -104,12 +106,12 @@ def test_changed_data_or_weights_behind_the_same_path_are_refused(qwen, finished
     run("train_sft", model, file, out, SFT)
     (out / "config.json").unlink()
     shutil.copy(finished / "model.safetensors", model)
-    with pytest.raises(SystemExit, match="starting_weights: was"):
+    with pytest.raises(SystemExit, match="of the model have changed"):
         run("train_sft", model, file, out, SFT)
     with pytest.raises(SystemExit, match="trained from another model"):
         run("train_sft", model, file, tmp_path / "other", f"{SFT} --resume_from_checkpoint {out}/checkpoint-2")
     file.write_text("".join(file.read_text().splitlines(keepends=True)[1:]))
-    with pytest.raises(SystemExit, match="data_contents: was"):
+    with pytest.raises(SystemExit, match="the dialogues have changed"):
         run("train_sft", model, file, out, SFT)
 
 
@@ -190,7 +192,8 @@ def test_a_failing_observer_is_not_taken_for_a_bad_video(qwen, data, tmp_path, c
         run("train_grpo", qwen, data / "questions.jsonl", tmp_path / "one", flags)
         said = capsys.readouterr().err
         assert "question q1, as a server failed" in said and "Skipping a video" not in said
-        assert not (tmp_path / "one/skipped.jsonl").exists() and logged(tmp_path / "one")[0][0]["error_rate"] == 0.25
+        assert [record["kind"] for record in read_records(tmp_path / "one/skipped.jsonl")] == ["server"]
+        assert logged(tmp_path / "one")[0][0]["error_rate"] == 0.25
         server.script = [fails(500)]
         with pytest.raises(SystemExit, match=r"(?s)4 of the 4 questions.*500.*--observer_base_url"):
             run("train_grpo", qwen, data / "questions.jsonl", tmp_path / "all", flags)
@@ -237,18 +240,6 @@ def test_a_frame_lost_between_sampling_and_the_update_is_skipped(qwen, questions
     fit(stage)
     assert {frame.path for example in trained for *_, frame in example.prompt.frames} == {questions[0].video_path}
     assert logged(tmp_path)[0][0]["skipped_videos"] == 1 and logged(tmp_path)[0][0]["sampler_gap"] < 1e-4
-
-
-def test_a_run_stops_when_its_storage_goes_away_but_not_for_scattered_failures():
-    watch = VideoWatch(1000)
-    for number in range(500):
-        watch.note({f"{number}.mp4": None if number % 5 else "damaged"})
-    assert len(watch.failed) == 100
-    with pytest.raises(InputError, match="8 of the 8 videos"):
-        watch.note({f"{number}.mp4": "gone" for number in range(500, 508)})
-    with pytest.raises(InputError, match="33 of the 64 videos"):
-        for number in range(508, 540):
-            watch.note({f"{number}.mp4": "gone"})
 
 
 def test_host_memory_holds_one_batch_however_long_the_run(qwen, questions, tmp_path):
@@ -368,7 +359,8 @@ def test_the_answers_file_of_the_training_set_stays_out_of_evaluation(data, tmp_
     answers = tmp_path / "answers.json"
     answers.write_text('{"q0": "C"}')
     training = DataConfig(data=str(data / "questions.jsonl"), answers_file=str(answers))
-    held_out = held_out_questions(SftConfig(output_dir="", data="", eval_data=training.data), training, ENV)
+    config = SftConfig(output_dir="", data="", eval_data=training.data)
+    held_out = held_out_questions(config, training, ModelConfig(model=""))
     assert (training.load()[0].answer, held_out[0].answer) == ("C", "A")
 
 

@@ -14,7 +14,7 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from ..policy import Policy
-from ..storage.contents import video_hash
+from ..storage.contents import video_hash, weights_hash
 from ..storage.folder import MAY_CHANGE
 from ..storage.identity import settings_of, weight_hashes
 from ..storage.records import digest
@@ -165,10 +165,12 @@ class _Description:
 
 
 def _text(text: str) -> Any:
-    """A text may name a file or an environment variable, which the policy reads as it runs."""
+    """A text may name a file, a model's folder or an environment variable, which the policy reads as it runs."""
     if os.path.isfile(text):
         is_small = os.path.getsize(text) <= _WHOLE_FILE_BYTES and os.access(text, os.R_OK)
         return {"file": digest([Path(text).read_bytes()]) if is_small else video_hash(text)}
+    if os.path.isdir(text):
+        return {text: weights_hash(text)}
     if text.isidentifier() and text in os.environ:
         return {text: os.environ[text]}
     return text

@@ -1,6 +1,7 @@
 """The short commands: each parses, then calls."""
 
 import json
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -117,7 +118,9 @@ def report(argv: Sequence[str]) -> None:
 
 def questions(argv: Sequence[str]) -> None:
     [data] = parse("foveate questions", [DataConfig], argv, positional=["data"])
-    for question in progress(data.load(), "Printing", "question"):
+    loaded = data.load()
+    # In a terminal, the lines themselves show the progress.
+    for question in loaded if sys.stdout.isatty() else progress(loaded, "Printing", "question"):
         print(json.dumps(question_record(question)))
 
 

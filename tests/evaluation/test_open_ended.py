@@ -146,7 +146,8 @@ def test_the_judge_sees_only_what_does_not_match_and_its_failure_is_no_wrong_ans
         first = evaluate(load_policy(config, UNIFORM), opened, tmp_path)
         verdicts["a cat"] = says("no")
         again = evaluate(load_policy(config, UNIFORM), opened, tmp_path)
-        assert (server.keys, judge.keys, len(judge.bodies)) == ({"sk-first"}, {"sk-judge"}, 4)
+        judged = {json.loads(text_of(body))["candidate"] for body in judge.bodies}
+        assert (server.keys, judge.keys, judged) == ({"sk-first"}, {"sk-judge"}, set(answers[1:]))
 
         monkeypatch.delenv("JUDGE_API_KEY")
         list(roll_out(load_policy(config, UNIFORM), opened[2:3]))

@@ -119,6 +119,14 @@ def test_an_edit_counts_in_an_imported_module_a_file_or_a_variable_but_a_moved_l
     assert len({UNKNOWN, hashed(), hashed("LETTER = 'B'"), hashed(saved="B"), hashed(variable="B")}) == 5
 
 
+def test_weights_that_a_policy_has_yet_to_load_count(tmp_path):
+    hashes = set()
+    for weights in (b"first", b"later one"):
+        (tmp_path / "pytorch_model.bin").write_bytes(weights)
+        hashes.add(policy_hash(Own(str(tmp_path))))
+    assert len(hashes) == 2
+
+
 def test_a_policy_has_one_digest_in_every_process():
     code = """
 from dataclasses import dataclass

@@ -4,7 +4,6 @@ import json
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from .. import evaluation
 from ..env import EnvConfig, Question, Video
@@ -13,10 +12,7 @@ from ..evaluation.report.thumbnails import MAX_THUMBNAILS
 from ..policy import ModelConfig, SamplingConfig, load_policy
 from ..progress import progress
 from ..settings import Count, Natural, NonNegative, Settings
-from ..sft.dialogues import write_dialogues
-from ..sft.teacher import format_teacher, teach
-from ..storage.agent import AGENT_FILE, save_agent
-from ..storage.folder import require_free
+from ..sft.scripted import write_scripted_dialogues
 from ..tasks import DataConfig, question_record, require_videos
 from .arguments import parse
 
@@ -126,14 +122,4 @@ def questions(argv: Sequence[str]) -> None:
 
 def dialogues(argv: Sequence[str]) -> None:
     data, scripted, env = parse("foveate dialogues", [DataConfig, Scripted, EnvConfig], argv)
-    path = Path(scripted.output_dir, "dialogues.jsonl")
-    require_free(path.parent, [path.name, AGENT_FILE])
-    written = [
-        teach(question, format_teacher, env, f"{scripted.seed} {question.id} {number}")
-        for question in data.load_labelled()
-        for number in range(scripted.dialogues_per_question)
-    ]
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_dialogues(path, written)
-    save_agent(env, path.parent)
-    print(f"Wrote {len(written)} dialogues to {path}")
+    write_scripted_dialogues(data, env, scripted.output_dir, scripted.dialogues_per_question, scripted.seed)

@@ -114,7 +114,7 @@ class Plan:
         if fixed:
             raise InputError(f"{name}: {fixed.pop()} is the same for all variants; give it to `foveate ablate`")
         memory = changes.get("memory", self.env.memory)
-        grpo = self.grpo | changes
+        grpo: dict[str, Any] = self.grpo | changes
         dialogues = self._restated(memory)
         # Questions are read and graded as in training. A trained model brings its agent; an untrained one gets SFT's.
         scoring = {key: value for key, value in grpo.items() if key in _SCORING} | {"data": self.ablate.eval_data}

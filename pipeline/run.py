@@ -49,19 +49,21 @@ class Pipeline:
         """Train, leave the best model in `output_dir`, and return its scores beside the baselines'."""
         self._require_sound_settings()
         questions = self.data.load_labelled(all_videos=False)
-        require_earnable(questions, self.model, self.rewards, self.env)
-        require_mostly_readable(questions, self.env)
-        wanted = min(self.config.held_out_share * len(questions), self.config.max_held_out)
-        training, held_out = hold_out(questions, wanted, self.grpo.seed, by_contents(questions))
+        with working("Checking the questions"):
+            require_earnable(questions, self.model, self.rewards, self.env)
+            wanted = min(self.config.held_out_share * len(questions), self.config.max_held_out)
+            training, held_out = hold_out(questions, wanted, self.grpo.seed, by_contents(questions))
+        for part in (training, held_out):
+            require_mostly_readable(part, self.env)
         scoring = Scoring.prepare(self.folder, self.model, self.data, self.env, self.grpo, trained_on=questions)
         settings = settings_of(self.model, self.data, self.config, self.grpo, self.rewards, self.env)
         # Each phase refuses the changes that matter to it, so a change to a later phase keeps the earlier ones' work.
         holds_run(self.folder, settings, ignore=settings.keys())
 
-        with working("Importing torch"):
+        with working("Starting torch"):
             from ..training.ranks import exit_alone_on_failure, join_ranks, on_first_rank
 
-        join_ranks(self.model)
+            join_ranks(self.model)
         with exit_alone_on_failure():
             on_first_rank(lambda: self._claim(settings))
             self._train(training, held_out)
@@ -74,7 +76,7 @@ class Pipeline:
         start = self.model
         if self.config.sft:
             _announce("1/4 Dialogues", f"{self.config.teacher or 'the model itself'} plays, and good episodes are kept")
-            self._write_dialogues(self.data.weighted(training))
+            self._write_dialogues(training)
             _announce("2/4 SFT", "the model learns those episodes")
             train_sft(self.model, self._sft_config(), self.env)
             start = replace(self.model, model=str(self.folder / "sft"))
@@ -140,6 +142,8 @@ class Pipeline:
         from ..training.ranks import run_on_all_ranks
 
         config = self.config
+        with working("Mixing the questions"):
+            training = self.data.weighted(training)
         count = min(config.dialogue_questions, len(training))
         questions = random.Random(self.grpo.seed).sample(training, count)
         teacher = replace(self.model, model=config.teacher or self.model.model, base_url=config.teacher_base_url)

@@ -39,9 +39,11 @@ def train_grpo(
     run = unfinished_run([model, data, config, rewards], env, questions, eval_questions)
     if run is None:  # The folder already holds this run's finished model.
         return
+    with working("Mixing the questions"):
+        questions = data.weighted(questions)
 
     # These modules import torch, which takes seconds, so a mistake in the settings is reported first.
-    with working("Importing torch"):
+    with working("Starting torch"):
         from ..training.lifetime import running_stage
         from ..training.loop import train
         from ..training.models import load_models
@@ -50,7 +52,7 @@ def train_grpo(
     with running_stage(model):
         with working("Loading the model"):
             models = load_models(model, env, config, with_reference=config.beta > 0, with_assistants=True)
-        train(Grpo(models, data.weighted(questions), config, rewards), run, eval_questions)
+        train(Grpo(models, questions, config, rewards), run, eval_questions)
         del models  # `running_stage` can free the models only if nothing refers to them.
 
 

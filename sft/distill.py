@@ -16,7 +16,7 @@ from ..policy import ModelConfig, Policy, SamplingConfig, Trajectory, load_polic
 from ..policy.episode import Author, ask_directly, play, with_prefetch
 from ..policy.trajectory import Episode
 from ..process import rank_and_ranks
-from ..progress import progress, ticking, working
+from ..progress import ticking, working
 from ..storage.agent import AGENT_FILE, save_agent
 from ..storage.folder import PLACEMENT
 from ..storage.identity import input_hashes, settings_of, weight_hashes
@@ -51,13 +51,14 @@ def distill(
     """
     if config.guided and model.base_url:
         raise InputError("the guide holds a model to small grammars, which not every server can do; leave out --guided")
-    folder = Path(config.output_dir)
+    folder = Path(config.output_dir).expanduser()
     settings = settings_of(model, env, sampling, config)
-    # Unlike a score, paid-for dialogues stay good when the code is upgraded, so its version is no part of the run.
-    identity = settings | input_hashes(settings, questions) | weight_hashes(settings)
     ignore = {"min_look_share"} if retry_errors else {"min_look_share", "base_url", *PLACEMENT}
-    journal = Journal(folder / "attempts.jsonl", identity, questions, lambda record: record["id"], ignore, _OUTPUTS)
-    pending = [questions[index] for index in journal.pending(retry_errors)]
+    with working("Checking the output folder"):
+        # Unlike a score, paid-for dialogues stay good when the code is upgraded, so its version is no part of the run.
+        identity = settings | input_hashes(settings, questions) | weight_hashes(settings)
+        journal = Journal(folder / "attempts.jsonl", identity, questions, lambda record: record["id"], ignore, _OUTPUTS)
+        pending = [questions[index] for index in journal.pending(retry_errors)]
     if pending:
         with working("Loading the teacher"):
             policy = load_policy(model, env)
@@ -65,7 +66,7 @@ def distill(
         journal.identity = identity = identity | weight_hashes(settings)  # A hub model has a digest only by now.
         replies = Replies(folder / "replies.jsonl", journal.lock, _authors(identity))
         _Teacher(policy, sampling, config, replies).teach(pending, journal)
-    with journal.lock:
+    with working("Writing the dialogues"), journal.lock:
         records = journal.finish()
         if records is None:
             return {}
@@ -77,7 +78,7 @@ def distill(
         kept = with_floor(dialogues, config.min_look_share if env.tools else 0, sampling.seed)
         results = {"format_version": FORMAT_VERSION, **_figures(records, kept), "config": identity}
         save_agent(env, folder)  # This comes first, so that dialogues are never found without it.
-        write_dialogues(folder / "dialogues.jsonl", progress(kept, "Writing dialogues", "dialogue"))
+        write_dialogues(folder / "dialogues.jsonl", kept)
         write_record(folder / "results.json", results)
         if not results["errors"]:
             (folder / "replies.jsonl").unlink(missing_ok=True)

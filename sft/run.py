@@ -34,7 +34,7 @@ def train_sft(model: ModelConfig, config: SftConfig, env: EnvConfig) -> None:
     playable = eval_questions if eval_questions or env.observer else questions
     shown = list({question.id: question for question in playable}.values())[:_SHOWN]
 
-    with working("Importing torch"):
+    with working("Starting torch"):
         from ..training.lifetime import running_stage
         from ..training.loop import train
         from ..training.models import load_models

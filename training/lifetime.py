@@ -8,6 +8,7 @@ import torch
 
 from ..engine.config import EngineConfig
 from ..process import configure_process
+from ..progress import working
 from .ranks import exit_alone_on_failure, join_ranks
 
 
@@ -15,8 +16,9 @@ from .ranks import exit_alone_on_failure, join_ranks
 def running_stage(config: EngineConfig) -> Iterator[None]:
     """Join the other ranks. At the end, free the memory of the models that nothing refers to any more."""
     configure_process()
-    join_ranks(config)
-    gc.collect()
+    with working("Starting torch"):
+        join_ranks(config)
+        gc.collect()
     gc.freeze()  # Otherwise every full collection walks the millions of objects that the libraries hold.
     try:
         with exit_alone_on_failure():

@@ -9,6 +9,7 @@ import torch
 from transformers.trainer_pt_utils import get_parameter_names
 
 from ..engine.out_of_memory import memory_advice
+from ..progress import working
 from .config import TrainConfig
 from .faults import Fault, FaultWatch
 from .log import Log
@@ -74,7 +75,8 @@ def assemble(stage: Stage[Any]) -> Iterator[Training]:
     schedule = Schedule.of(stage)
     optimizer = _adamw(stage.models.network, config)
     learning_rate = schedule.learning_rates(optimizer)
-    with memory_advice("making the optimizer", "the number of trained weights (each takes 18 bytes)"):
+    advice = memory_advice("making the optimizer", "the number of trained weights (each takes 18 bytes)")
+    with advice, working("Making the optimizer"):
         masters = _master_weights(stage.models, optimizer, config)
     with closing(masters), closing(Log(config, schedule.steps)) as log:
         yield Training(

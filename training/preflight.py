@@ -30,7 +30,7 @@ def unfinished_run(
 ) -> Run | None:
     """The run in `output_dir`, unless it is finished. `configs` are all of its settings but `env`."""
     settings = settings_of(*configs, env)
-    with working("Comparing with output_dir"):
+    with working("Checking the output folder"):
         hashes = input_hashes(settings, questions, replies) | eval_questions_hash(eval_questions)
         # Batches are drawn by position, so a run that resumed on rows in another order would see some twice.
         hashes["order_hash"] = digest([[question.id for question in questions]])

@@ -29,6 +29,8 @@ CASES = {
     "grpo": "train_grpo --gradient_checkpointing --model {untied}",
     "grpo-lora": "train_grpo --use_peft",
     "sft-idle-rank": "train_sft --dialogues_per_step 1",
+    "sft-bad-dialogue": "train_sft --data {folder}/bad-dialogues.jsonl --logging_steps 2",
+    "grpo-bad-row": "train_grpo --data {folder}/bad-questions.jsonl",
     "sft-nan": "train_sft --run_name poisoned",
 }
 # With one dialogue a step, a rank has no frames at all.
@@ -73,7 +75,11 @@ class Cases:
         write_questions(folder / "questions.jsonl", both)
         write_questions(folder / "looking.jsonl", [replace(question, id=f"long {question.id}") for question in both])
         teacher = lambda env, *_: scripted_reply(env.question.id, 0, env.state.turns)  # noqa: E731
-        write_dialogues(folder / "dialogues.jsonl", [teach(question, teacher, EnvConfig(), "") for question in both])
+        short, long = (teach(question, teacher, EnvConfig(), "") for question in both)
+        write_dialogues(folder / "dialogues.jsonl", [short, long])
+        # With these files, one rank has nothing but a row that fails.
+        write_dialogues(folder / "bad-dialogues.jsonl", [short, replace(long, turns=long.turns[:1])])
+        write_questions(folder / "bad-questions.jsonl", [both[0], replace(both[1], question="word " * 20000)])
 
     def command(self, case, out, flags=""):
         name, *own = (CASES | TOWER_CASES | SLOW_CASES)[case].format(folder=self.folder, **self.models).split()
@@ -121,6 +127,9 @@ def test_two_ranks_make_the_updates_of_one_process(name, cases, tmp_path):
     steps = logged(tmp_path / "grpo")[0]
     assert steps[0]["turns"] == 2.5 and steps[0]["invalid_rate"] == 0 and steps[2]["kl"] > 1e-4
     assert [step["skipped_steps"] for step in logged(tmp_path / "sft-nan")[0]] == [0, 1, 1]
+    for case in ("sft-bad-dialogue", "grpo-bad-row"):
+        assert {step["error_rate"] for step in logged(tmp_path / case)[0]} == {0.5}
+        assert len((tmp_path / case / "skipped.jsonl").read_text().splitlines()) == 1
     before, after = (load_file(tmp_path / f"sft-nan/checkpoint-{step}/model.safetensors") for step in (1, 2))
     torch.testing.assert_close(after, before, atol=0, rtol=0)
     for case in ("sft", "grpo"):

@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from .. import evaluation
 from ..env import EnvConfig, Question, Video
@@ -14,6 +15,7 @@ from ..progress import progress
 from ..settings import Count, Natural, NonNegative, Settings
 from ..sft.scripted import write_scripted_dialogues
 from ..tasks import DataConfig, question_record, require_videos
+from ..training.faults import require_writable
 from .arguments import parse
 
 
@@ -71,6 +73,7 @@ def ask(argv: Sequence[str]) -> None:
     path = str(Video(asked.video).path.absolute())  # A bad file is reported before the model loads.
     question = Question(id="ask", video_path=path, question=asked.question, options=asked.options)
     if asked.output_dir:
+        require_writable(Path(asked.output_dir))
         evaluation.require_resumable(asked.output_dir, [question], model, env, sampling)
     record = evaluation.ask(load_policy(model, env), question, sampling, asked.output_dir)
     print(evaluation.transcript(record))
@@ -80,6 +83,7 @@ def ask(argv: Sequence[str]) -> None:
 
 def evaluate(argv: Sequence[str]) -> None:
     model, data, output, env, sampling = parse("foveate eval", EVAL_CLASSES, argv)
+    require_writable(Path(output.output_dir))
     selection = data.select()
     require_videos(selection.questions)
     evaluation.require_scorable(selection.questions, judged=bool(model.judge))

@@ -197,6 +197,12 @@ def test_a_setting_that_fails_every_question_is_named_and_can_be_changed(questio
     assert json.loads((tmp_path / "out/results.json").read_text())["accuracy"] == 0.5
 
 
+def test_an_output_folder_that_cannot_be_made_is_refused_before_the_model_loads(data, tmp_path):
+    flags = f"--model {tmp_path} --data {data}/questions.jsonl --output_dir {data}/0.mp4/out"
+    with pytest.raises(SystemExit, match=r"0\.mp4 is not a folder"):
+        main(["eval", *flags.split()])
+
+
 @pytest.mark.parametrize("ending", [KeyboardInterrupt, InputError])
 def test_replies_that_have_arrived_are_saved_when_the_run_is_stopped(questions, tmp_path, ending):
     waiting = []

@@ -19,13 +19,13 @@ from ..rl.run import require_earnable, train_grpo
 from ..sft.config import DistillConfig, SftConfig, TeacherSampling, guided_defaults
 from ..sft.distill import distill, require_dialogues
 from ..sft.run import train_sft
-from ..storage.folder import has_begun, holds_run, save_identity
+from ..storage.folder import has_begun, holds_run, require_writable, save_identity
 from ..storage.identity import settings_of
 from ..storage.records import Record, read_record
 from ..tasks import DataConfig
 from ..tasks.splits import hold_out
 from ..training.config import TrainConfig
-from ..training.faults import disk_advice, require_mostly_readable, require_writable
+from ..training.faults import disk_advice, require_mostly_readable
 from ..training.preflight import require_trackers
 from ..training.run import publish, published_checkpoint
 from .config import PipelineConfig

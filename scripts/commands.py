@@ -14,8 +14,8 @@ from ..policy import ModelConfig, SamplingConfig, load_policy
 from ..progress import progress
 from ..settings import Count, Natural, NonNegative, Settings
 from ..sft.scripted import write_scripted_dialogues
+from ..storage.folder import require_writable
 from ..tasks import DataConfig, question_record, require_videos
-from ..training.faults import require_writable
 from .arguments import parse
 
 

@@ -10,9 +10,9 @@ from ..env import EnvConfig, Question, VideoEnv, VideoError
 from ..errors import InputError, printable
 from ..progress import progress
 from ..storage.agent import AGENT_FILE, save_agent
-from ..storage.folder import require_free
+from ..storage.folder import require_free, require_writable
 from ..tasks import DataConfig
-from ..training.faults import Fault, disk_advice, require_mostly_readable, require_writable
+from ..training.faults import Fault, disk_advice, require_mostly_readable
 from .dialogues import Dialogue, write_dialogues
 from .teacher import format_teacher, play_scripted, require_scriptable
 

@@ -5,6 +5,7 @@ in it are for the reader: where there is a digest of what a path holds, only the
 """
 
 import json
+import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -132,6 +133,16 @@ def require_free(folder: str | Path, outputs: Sequence[str] = ANY_NAME) -> None:
             raise InputError(
                 f"{folder} already holds {path.name}, which is not from this run; choose another output_dir"
             )
+
+
+def require_writable(folder: str | Path) -> None:
+    """Refuse a folder that could not be made or written to. Nothing is made."""
+    folder = Path(folder)
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    if not os.path.isdir(nearest):
+        raise InputError(f"cannot write to {folder}, as {nearest} is not a folder; choose another output_dir")
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise InputError(f"cannot write to {folder}, as {nearest} is read-only; choose another output_dir")
 
 
 def has_begun(folder: str | Path) -> bool:

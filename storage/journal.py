@@ -28,7 +28,7 @@ class Journal:
         self,
         path: str | Path,
         identity: Mapping[str, Any],
-        questions: Sequence[Any],
+        questions: Sequence[Question],
         key_of: Callable[[Record], str],
         ignore: Collection[str] = (),
         outputs: Sequence[str] = (),
@@ -36,8 +36,8 @@ class Journal:
         """`identity`, `ignore` and `outputs`, the run's other files, are as `holds_run` takes them."""
         self.path = Path(path)
         self.identity = identity
-        self.keys = [getattr(question, "id", question) for question in questions]
-        self.questions = {question.id: question for question in questions if isinstance(question, Question)}
+        self.keys = [question.id for question in questions]
+        self.questions = {question.id: question for question in questions}
         self.key_of = key_of
         self.ignore = ignore
         self.outputs = (self.path.name, VIDEOS_FILE, *outputs)
@@ -82,7 +82,7 @@ class Journal:
                 save_identity(self.path.parent, self.identity)
             self._claimed = True
             # A video that caused an error is not recorded, so that it can be repaired before the retry.
-            if not record.get("error") and self.questions:
+            if not record.get("error"):
                 append_records(self._videos_path, video_records([self.questions[self.key_of(record)]]))
             append_records(self.path, [record])
 

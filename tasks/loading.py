@@ -115,10 +115,6 @@ class DataConfig(Plugins):
     def load_labelled(self, all_videos: bool = True) -> list[Question]:
         return self.select_labelled(all_videos).questions
 
-    def load_and_count(self) -> tuple[list[Question], int]:
-        selection = self.select()
-        return selection.questions, selection.missing_videos
-
     def select_labelled(self, all_videos: bool = True) -> Selection:
         """Read questions to learn from. Each must have its answer and, with `all_videos`, its video."""
         selection = self.select()

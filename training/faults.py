@@ -2,11 +2,9 @@
 
 import errno
 import math
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import mode
 from typing import Literal, TypeVar
 
@@ -121,15 +119,6 @@ def _too_many(faults: Sequence[Fault], tried: int) -> InputError:
     errors = list(dict.fromkeys(fault.error for fault in faults))
     listing = "".join(f"  {error}\n" for error in errors[:3])
     return InputError(f"{len(faults)} of the {tried} {_PROBLEMS[kind]}, such as:\n{listing}{_REMEDIES[kind]}")
-
-
-def require_writable(folder: Path) -> None:
-    """Refuse a folder that could not be made or written to. Nothing is made."""
-    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
-    if not os.path.isdir(nearest):
-        raise InputError(f"cannot write to {folder}, as {nearest} is not a folder; choose another output_dir")
-    if not os.access(nearest, os.W_OK | os.X_OK):
-        raise InputError(f"cannot write to {folder}, as {nearest} is read-only; choose another output_dir")
 
 
 @contextmanager

@@ -12,12 +12,13 @@ from ..policy import ModelConfig
 from ..process import rank_and_ranks
 from ..progress import working
 from ..storage.contents import video_hashes
+from ..storage.folder import require_writable
 from ..storage.identity import eval_questions_hash, input_hashes, settings_of
 from ..storage.records import digest
 from ..storage.trained_on import count_trained_on, trained_on
 from ..tasks import DataConfig
 from .config import TrainConfig
-from .faults import require_mostly_readable, require_writable
+from .faults import require_mostly_readable
 from .run import Run
 
 

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from foveate.env import Question
 from foveate.errors import InputError
 from foveate.storage.journal import Journal
 
@@ -10,7 +11,9 @@ KEYS = list("abcde")
 
 
 def journal(folder, **config):
-    return Journal(folder / "lines.jsonl", {"tools": ("select",)} | config, KEYS, lambda r: r["id"], ignore=["speed"])
+    questions = [Question(id=key, video_path=str(folder / f"{key}.mp4"), question="Which?") for key in KEYS]
+    identity = {"tools": ("select",)} | config
+    return Journal(folder / "lines.jsonl", identity, questions, lambda record: record["id"], ignore=["speed"])
 
 
 def test_a_run_continues_past_a_cut_line_and_retries_errors(tmp_path):
@@ -56,3 +59,29 @@ def test_somebody_elses_file_is_left_alone(tmp_path):
     with pytest.raises(InputError, match="another output_dir"):
         journal(tmp_path)
     assert (tmp_path / "lines.jsonl").read_text() == "notes\n"
+
+
+def test_a_video_may_be_repaired_only_if_its_question_failed(tmp_path):
+    for key in "ab":
+        (tmp_path / f"{key}.mp4").write_text("first")
+    first = journal(tmp_path)
+    first.append({"id": "a", "error": "damaged"})
+    first.append({"id": "b"})
+    (tmp_path / "a.mp4").write_text("repaired")
+    assert journal(tmp_path).pending() == [2, 3, 4, 0]
+    (tmp_path / "b.mp4").write_text("another")
+    with pytest.raises(InputError, match=r"b\.mp4 is not the file"):
+        journal(tmp_path)
+
+
+def test_a_run_is_not_finished_while_another_rank_retries_an_error(tmp_path, monkeypatch):
+    first = journal(tmp_path)
+    for key in KEYS:
+        first.append({"id": key, "error": "failed" if key == "b" else None})
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("RANK", "1")
+    retrying = journal(tmp_path)
+    assert retrying.pending() == [1]
+    assert first.finish() is None
+    retrying.append({"id": "b", "error": None})
+    assert [record["error"] for record in retrying.finish()] == [None] * 5

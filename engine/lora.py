@@ -8,6 +8,7 @@ from peft import LoraConfig, PeftModel
 from peft.tuners import lora
 from peft.tuners.tuners_utils import BaseTunerLayer
 
+from ..progress import progress
 from ..storage.base_model import save_base_hash
 
 _ADAPTER = "default"
@@ -46,13 +47,13 @@ def merge_lora(model: PeftModel) -> Any:
     """Fold the adapters into the base model's weights, in place, and return that model."""
     network: Any = model.get_base_model()
     untie_adapted_ends(network)
-    for name, layer in list(network.named_modules()):
-        if isinstance(layer, lora.LoraLayer):
-            base: Any = layer.get_base_layer()
-            base.weight.copy_(merged_weight(layer))
-            if getattr(base, "bias", None) is not None:
-                base.bias.copy_(merged_bias(layer))
-            network.set_submodule(name, base)
+    layers = [(name, layer) for name, layer in network.named_modules() if isinstance(layer, lora.LoraLayer)]
+    for name, layer in progress(layers, "Merging the LoRA", "layer"):
+        base: Any = layer.get_base_layer()
+        base.weight.copy_(merged_weight(layer))
+        if getattr(base, "bias", None) is not None:
+            base.bias.copy_(merged_bias(layer))
+        network.set_submodule(name, base)
     model.merge_and_unload()  # This leaves peft the modules that were trained whole.  # pyright: ignore[reportCallIssue]
     if network.get_input_embeddings().weight is not network.lm_head.weight:
         _declare_untied(network)

@@ -32,7 +32,7 @@ def moved_bases(base: str, lora: str | Path) -> list[str]:
     `/new/runs/sft` from `/new/runs/grpo/checkpoint-5`.
     """
     parts = Path(base).parts
-    endings = [Path(*parts[start:]) for start in range(len(parts))]
+    endings = [Path(*parts[start:]) for start in range(len(parts) + 1)]
     above = Path(lora).resolve().parents
     places = dict.fromkeys(folder / ending for ending in endings if not ending.is_absolute() for folder in above)
     return [str(place) for place in places if os.path.isfile(place / "config.json") and place != Path(base)]

@@ -5,7 +5,7 @@ import gc
 import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -14,7 +14,7 @@ from peft import LoraConfig
 from peft.tuners.lora import LoraLayer
 
 from ..engine.loading import load_model
-from ..engine.loading.files import ModelFiles
+from ..engine.loading.files import ADAPTER_CONFIG, ModelFiles
 from ..engine.lora import Lora, merge_lora, merged_bias, merged_weight
 from ..engine.models.families import Family, family_of
 from ..engine.out_of_memory import memory_advice
@@ -62,8 +62,6 @@ class TrainingModels:
         self._starting_values = _sample_values(model)
         if isinstance(model, Lora) and config.use_peft is False:
             model = merge_lora(model)
-        if isinstance(model, Lora):
-            _require_trainable(model)
         _freeze_untrained(model, family, config)
         reference = _frozen_twin(_network(model), copy_trained=True) if with_reference else None
         if config.use_peft and not isinstance(model, Lora):
@@ -134,6 +132,14 @@ def load_models(
     return models
 
 
+def require_trainable_lora(model: ModelConfig, config: TrainConfig) -> None:
+    """Refuse now a LoRA that `load_models` would refuse, for a command that has other work to do first."""
+    if config.use_peft is False or not ModelFiles(model.model).has(ADAPTER_CONFIG):
+        return
+    lora, _ = load_model(replace(model, use_cpu=True, bf16=True))
+    _freeze_untrained(lora, family_of(lora.config.to_dict()), config)
+
+
 def _sample_values(model: Any) -> torch.Tensor:
     """Some values from all over each weight."""
     flat = [weight.detach().flatten() for weight in model.parameters()]
@@ -180,7 +186,9 @@ def _require_trainable(model: Lora) -> None:
 
 def _freeze_untrained(model: Any, family: type[Family], config: TrainConfig) -> None:
     """Leave gradients on only for the weights that the settings train. A new LoRA is added afterwards."""
-    if not isinstance(model, Lora):
+    if isinstance(model, Lora):
+        _require_trainable(model)
+    else:
         model.requires_grad_(not config.use_peft)
     tower = family.tower_weights(_network(model))
     if not config.train_vision:

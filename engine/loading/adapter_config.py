@@ -31,7 +31,7 @@ _WITHOUT_EFFECT = frozenset(
         *("lora_dtype", "lorap_lr_ratio", "lorap_emb_lr"),  # ms-swift's settings for training
     )
 )
-_REPEATABLE_STARTS = (True, False, "gaussian", "eva", "orthogonal", "nora", "pissa", "olora")
+_REPEATABLE_STARTS = (None, True, False, "gaussian", "eva", "orthogonal", "nora", "pissa", "olora")
 """The other values of `init_lora_weights` change the base model by chance or by data, which loading cannot repeat."""
 
 
@@ -45,7 +45,7 @@ def read_lora_config(files: ModelFiles) -> LoraConfig:
             known = key in (field.name for field in fields(LoraConfig))
             remedy = MERGE_ELSEWHERE if known else f"delete it if it has no effect on the weights, or {MERGE_ELSEWHERE}"
             raise InputError(f"{path}: a LoRA with {key} cannot be applied here; {remedy}")
-    if settings.get("init_lora_weights", True) not in _REPEATABLE_STARTS:
+    if settings.get("init_lora_weights") not in _REPEATABLE_STARTS:
         raise InputError(
             f"{path}: init_lora_weights {settings['init_lora_weights']!r} changed the base model in a way that cannot "
             f"be repeated; {MERGE_ELSEWHERE}"

@@ -19,7 +19,10 @@ from ...storage.records import digest
 
 CONFIG = "config.json"
 ADAPTER_CONFIG = "adapter_config.json"
+UNMERGED_LORA = "lora_adapter"
+"""verl's merger writes the unchanged base model, and the LoRA into a folder of this name inside it."""
 
+_CONFIGS = (CONFIG, ADAPTER_CONFIG, f"{UNMERGED_LORA}/{ADAPTER_CONFIG}")
 _MODEL_WEIGHTS = (
     "model.safetensors",
     "model.safetensors.index.json",
@@ -55,7 +58,7 @@ class ModelFiles:
         self.is_local = os.path.isdir(path)
         self.name = os.path.realpath(path) if self.is_local else name
         self.revision = revision
-        self.folder = Path(self.name) if self.is_local else self._download([CONFIG, ADAPTER_CONFIG])
+        self.folder = Path(self.name) if self.is_local else self._download(_CONFIGS)
 
     def has(self, *names: str) -> bool:
         """Whether any of these files is there."""
@@ -64,14 +67,14 @@ class ModelFiles:
     def fetch(self, patterns: Sequence[str], without: Sequence[str] = ()) -> None:
         """Have these files in `folder`."""
         if not self.is_local:
-            self.folder = self._download(patterns, without)
+            self.folder = self._download(patterns, ["*/*", *_NOT_THE_POLICY, *without])
 
     def read_json(self, name: str) -> dict[str, Any]:
         path = self.folder / name
         try:
             return dict(json.loads(path.read_bytes()))
         except (OSError, ValueError, TypeError) as error:
-            raise InputError(f"cannot read {path} ({error}); download or save it again") from error
+            raise InputError(f"cannot read {path} ({error}); correct it, or download it again") from error
 
     @cached_property
     def weight_files(self) -> list[Path]:
@@ -86,7 +89,8 @@ class ModelFiles:
     @cached_property
     def shards(self) -> list[Path]:
         """The files that transformers reads a whole model from. A LoRA has none."""
-        present = self.weight_files
+        if not self.weight_files:
+            return []
         name = next((name for name in _MODEL_WEIGHTS if self.has(name)), None)
         if name is None:
             return []
@@ -97,7 +101,7 @@ class ModelFiles:
             raise InputError(f"{self.folder / name} lists no weights; download or save the model again")
         shards = sorted({self.folder / str(shard) for shard in shard_of.values()})
         for shard in shards:
-            if shard not in present and not shard.exists():
+            if not shard.exists():
                 raise InputError(f"model {self.name} lacks {shard.name}, which {name} lists; download or copy it again")
         return shards
 
@@ -107,10 +111,9 @@ class ModelFiles:
         return digest(sorted(samples))
 
     def _download(self, patterns: Sequence[str], without: Sequence[str] = ()) -> Path:
-        ignored = ["*/*", *_NOT_THE_POLICY, *without]
         try:
             folder = snapshot_download(
-                self.name, revision=self.revision, allow_patterns=list(patterns), ignore_patterns=ignored
+                self.name, revision=self.revision, allow_patterns=list(patterns), ignore_patterns=list(without)
             )
         except errors.HFValidationError as error:
             raise InputError(f"model {self.name} is not a folder; give a folder, or a hub name") from error

@@ -8,13 +8,11 @@ from transformers import AutoModelForImageTextToText, GenerationConfig
 
 from ...errors import InputError
 from ..models.families import Family, family_of
-from .files import ADAPTER_CONFIG, CONFIG, ModelFiles, read_weights
+from .files import ADAPTER_CONFIG, CONFIG, UNMERGED_LORA, ModelFiles, read_weights
 from .names import current_name, read_unwrapped
 
 _VALUE_HEAD = "v_head."
 """PPO saves this with the policy, and it changes no reply."""
-_UNMERGED_LORA = "lora_adapter"
-"""verl's merger writes the unchanged base model, and the LoRA into a folder of this name inside it."""
 
 
 def usable_family(files: ModelFiles) -> type[Family]:
@@ -37,9 +35,9 @@ def usable_family(files: ModelFiles) -> type[Family]:
             f"model {files.name} names code of its own, which is never run; evaluate it behind a server with "
             f"--base_url or, if that code is transformers' own, delete auto_map from its {CONFIG}"
         )
-    if files.has(f"{_UNMERGED_LORA}/{ADAPTER_CONFIG}"):
+    if files.has(f"{UNMERGED_LORA}/{ADAPTER_CONFIG}"):
         raise InputError(
-            f"model {files.name} holds a LoRA in {_UNMERGED_LORA}/ that its weights leave out; move that folder out, "
+            f"model {files.name} holds a LoRA in {UNMERGED_LORA}/ that its weights leave out; move that folder out, "
             f"set base_model_name_or_path in its {ADAPTER_CONFIG} to {files.name}, and give it as the model"
         )
     return family
@@ -58,7 +56,9 @@ def load_network(files: ModelFiles, family: type[Family], device: torch.device, 
     except Exception as error:  # Each library has a class of its own for a file that it cannot use.
         for shard in files.shards:
             read_weights(shard)  # This names a damaged file, which transformers does not.
-        raise InputError(f"cannot load model {files.name}: {error}") from error
+        raise InputError(
+            f"cannot load model {files.name} ({type(error).__name__}: {error}); check its {CONFIG}"
+        ) from error
 
     _require_fit(files.name, report)
     for path in files.weight_files:

@@ -16,8 +16,10 @@ from adapters import (
     write_lora,
 )
 from foveate.errors import InputError
+from foveate.policy import ModelConfig
 from foveate.policy.check import require_parity
 from foveate.training.config import TrainConfig
+from foveate.training.models import require_trainable_lora
 from peft import PeftModel
 from runs import models_for
 from transformers import AutoModelForImageTextToText
@@ -85,7 +87,7 @@ def test_a_lora_that_could_not_be_saved_whole_is_refused_before_training(qwen, t
     torch.save({"model.norm.weight": torch.full((64,), 2.0)}, tmp_path / "norm/non_lora_trainables.bin")
     for name, cause in {"tokens": "trainable_token_indices", "norm": "norm.weight"}.items():
         with pytest.raises(InputError, match=f"{cause}.*foveate merge"):
-            models_for(str(tmp_path / name), TrainConfig(output_dir=""))
+            require_trainable_lora(ModelConfig(model=str(tmp_path / name)), TrainConfig(output_dir=""))
     merged = models_for(str(tmp_path / "norm"), TrainConfig(output_dir="", use_peft=False))
     assert merged.lm.body.norm.weight.tolist() == [2.0] * 64
 

@@ -162,10 +162,11 @@ class Renderer:
         messages = [{"role": role, "content": [{"type": "text", "text": _SLOT}]} for role in roles]
         try:
             text = self.family.processor.apply_chat_template(messages, add_generation_prompt=add_generation_prompt)
+            parts: list[str] = text.split(_SLOT)
         except (TemplateError, TypeError):
-            text = ""
-        if text.count(_SLOT) != len(roles):
+            parts = []
+        if len(parts) != len(roles) + 1:
             raise InputError(
                 f"the model's chat template does not write messages from {' and '.join(roles)}; use its original one"
             )
-        return text.split(_SLOT)
+        return parts

@@ -183,19 +183,36 @@ def test_an_unfinished_run_names_its_checkpoint(model):
         loaded(model.parent)
 
 
-def test_a_lora_and_its_base_load_from_the_hubs_cache(qwen, tmp_path, monkeypatch):
+@pytest.fixture
+def upload(tmp_path, monkeypatch):
+    """Put a folder into the hub's cache, as the newest commit of a repository."""
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
-    commit = "a" * 40
-    expected = write_lora(qwen, tmp_path / "lora")
-    edit_json(tmp_path / "lora/adapter_config.json", base_model_name_or_path="owner/base")
-    for name, folder in {"base": qwen, "lora": tmp_path / "lora"}.items():
+
+    def upload(folder, name, commit):
         repository = tmp_path / f"hub/models--owner--{name}"
         copied(folder, repository / "snapshots" / commit)
-        Path(repository, "refs").mkdir()
+        Path(repository, "refs").mkdir(exist_ok=True)
         Path(repository, "refs/main").write_text(commit)
+
+    return upload
+
+
+def test_a_lora_from_the_hub_keeps_to_its_base_when_that_is_updated(qwen, model, tmp_path, upload):
+    expected = write_lora(qwen, tmp_path / "lora")
+    edit_json(tmp_path / "lora/adapter_config.json", base_model_name_or_path="owner/base")
+    upload(qwen, "base", "a" * 40)
+    upload(tmp_path / "lora", "lora", "b" * 40)
     lora, processor = loaded("owner/lora")
-    torch.testing.assert_close(logits(lora, processor), logits(expected, processor), atol=1e-5, rtol=0)
-    assert lora.active_peft_config.base_model_name_or_path == "owner/base"
+    wanted = logits(expected, processor)
+    torch.testing.assert_close(logits(lora, processor), wanted, atol=1e-5, rtol=0)
+    lora.save_pretrained(tmp_path / "ours")
+
+    edit_weights(model / WEIGHTS, lambda weights: {name: 2 * weight for name, weight in weights.items()})
+    upload(model, "base", "c" * 40)
+    with pytest.raises(InputError, match="base model owner/base has other weights"):
+        loaded(tmp_path / "ours")
+    edit_json(tmp_path / "ours/adapter_config.json", revision="a" * 40)
+    torch.testing.assert_close(logits(*loaded(tmp_path / "ours")), wanted, atol=1e-5, rtol=0)
 
 
 def test_the_hash_of_weights_ignores_how_they_are_stored_and_sees_every_tensor(qwen, model, tmp_path):

@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from parity import cpu_policy, first_observation
 from tiny_models import small_processor
-from transformers import AutoTokenizer
+from transformers import AddedToken, AutoTokenizer
 
 TAGS = [f"<{slash}{name}>" for name in ("think", "answer", "summarize", "select") for slash in ("", "/")]
 
@@ -77,7 +77,7 @@ def test_only_an_inherited_think_token_is_spelled_out(family, think_token, speci
 def test_text_never_becomes_markup(make_processor, qwen, questions):
     processor = make_processor()
     processor.tokenizer.add_tokens([*TAGS[:4], "<|end|>"], special_tokens=True)
-    processor.tokenizer.add_tokens([*TAGS[4:], "<tool_call>", "[FRAME]"])
+    processor.tokenizer.add_tokens([*TAGS[4:], "<tool_call>", AddedToken("[FRAME]", normalized=False)])
     added = processor.tokenizer.get_added_vocab()
     renderer = Renderer(Qwen25VL(processor, 10000))
     observation = first_observation(cpu_policy(qwen), questions[0])

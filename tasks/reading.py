@@ -71,7 +71,7 @@ class FileReader:
         path = self.source.path
         root = str(self.source.videos)
         drafts: list[Question | Draft] = []
-        for place, row in progress(self._recognised_rows(), f"Reading {printable(path.name)}", " rows"):
+        for place, row in progress(self._recognised_rows(), f"Reading {printable(path.name)}", "row"):
             try:
                 for part in self._layout.split(row) if self._layout and self._layout.split else (row,):
                     drafts.append(self._draft(part, place, root, len(drafts) + self.bad_rows + 1))

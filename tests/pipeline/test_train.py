@@ -16,13 +16,9 @@ from foveate.sft.dialogues import read_dialogues
 from foveate.storage.records import read_record, read_records
 from foveate.tasks import write_questions
 from foveate.tasks.splits import hold_out
+from runs import SMALL_PIPELINE
 from safetensors.torch import load_file
 from servers import fails, says, serving, text_of
-
-SMALL = (
-    "--use_cpu --max_new_tokens 130 --max_turns 2 --frames_per_turn 1 --teacher_temperature 3 --tries 12 "
-    "--sft_epochs 1 --max_steps 2 --eval_steps 1 --questions_per_step 2 --num_generations 2 --lora_r 2"
-)
 
 
 def right_teacher(body):
@@ -37,7 +33,7 @@ def train(tmp_path_factory, qwen, questions):
     write_questions(folder / "train.jsonl", questions[:3])
     write_questions(folder / "test.jsonl", [replace(questions[3], id=name) for name in "ab"])
     files = f"--model {qwen} --data {folder}/train.jsonl --eval_data {folder}/test.jsonl"
-    return lambda out, flags="": main(["train", *f"{files} --output_dir {out} {SMALL} {flags}".split()])
+    return lambda out, flags="": main(["train", *f"{files} --output_dir {out} {SMALL_PIPELINE} {flags}".split()])
 
 
 @pytest.fixture(scope="module")
@@ -107,7 +103,7 @@ def test_every_phase_goes_on_in_a_project_that_keeps_moving(qwen, data, tmp_path
 
     def train_in(project):
         files = f"--model {project}/base --data {project}/questions.jsonl --eval_data {project}/questions.jsonl"
-        main(["train", *f"{files} --output_dir {project}/out {SMALL} --save_steps 1 --sft_epochs 2".split()])
+        main(["train", *f"{files} --output_dir {project}/out {SMALL_PIPELINE} --save_steps 1 --sft_epochs 2".split()])
 
     def stop_on_second_call(patch, name):
         module, _, function = name.rpartition(".")

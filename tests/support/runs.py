@@ -1,11 +1,14 @@
 """Start training commands, and read what they leave."""
 
 import json
+import os
 import socket
+import sys
 from dataclasses import asdict
 from pathlib import Path
 from types import SimpleNamespace
 
+import foveate.configs
 import pytest
 import torch
 from foveate.engine.loading import load_model
@@ -24,6 +27,10 @@ from foveate.training.run import Run
 from safetensors.torch import load_file
 
 ENV = EnvConfig(max_new_tokens=112)
+SMALL_PIPELINE = (
+    "--use_cpu --max_new_tokens 130 --max_turns 2 --frames_per_turn 1 --teacher_temperature 3 --tries 12 "
+    "--sft_epochs 1 --max_steps 2 --eval_steps 1 --questions_per_step 2 --num_generations 2 --lora_r 2"
+)
 
 
 def run(command, model, data, out, flags=""):
@@ -70,6 +77,16 @@ def free_port():
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         return free.getsockname()[1]
+
+
+def launch_line(name, ranks=2):
+    """The command and the environment that start a script on `ranks` CPU ranks."""
+    port = free_port()
+    file = Path(foveate.configs.__file__).parent / "accelerate" / f"{name}.yaml"
+    flags = f"--config_file {file} --num_processes {ranks} --main_process_ip 127.0.0.1 --main_process_port {port}"
+    env = {"OMP_NUM_THREADS": "1"}
+    env |= {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
+    return [sys.executable, "-m", "accelerate.commands.launch", *flags.split()], os.environ | env
 
 
 def tensors(run):

@@ -1,14 +1,11 @@
 """Real ranks on the CPU, started by `accelerate launch` with the shipped launch files."""
 
 import json
-import os
 import shutil
 import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 
-import foveate.configs
 import pytest
 import torch
 from foveate.env import EnvConfig
@@ -16,7 +13,7 @@ from foveate.sft.dialogues import write_dialogues
 from foveate.sft.teacher import teach
 from foveate.tasks import write_questions
 from launched import TURNS, run_commands, scripted_reply
-from runs import assert_same_run, free_port, logged, tensors, unfinished
+from runs import assert_same_run, launch_line, logged, tensors, unfinished
 from safetensors.torch import load_file
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
@@ -45,16 +42,6 @@ SLOW_CASES = {
     "sft-best": "train_sft --load_best_model_at_end --eval_data {folder}/questions.jsonl --eval_steps 2",
     "sft-smolvlm": "train_sft --model {smolvlm}",
 }
-
-
-def launch_line(name, ranks=2):
-    """The command and the environment that start a script on `ranks` CPU ranks."""
-    port = free_port()
-    file = Path(foveate.configs.__file__).parent / "accelerate" / f"{name}.yaml"
-    flags = f"--config_file {file} --num_processes {ranks} --main_process_ip 127.0.0.1 --main_process_port {port}"
-    env = {"OMP_NUM_THREADS": "1"}
-    env |= {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
-    return [sys.executable, "-m", "accelerate.commands.launch", *flags.split()], os.environ | env
 
 
 def launch(name, commands, folder, ranks=2):

@@ -13,6 +13,7 @@ from ..process import rank_and_ranks
 from ..progress import working
 from ..storage.contents import video_hashes
 from ..storage.folder import require_writable
+from ..storage.folder import saved_identity
 from ..storage.identity import eval_questions_hash, input_hashes, settings_of
 from ..storage.records import digest
 from ..storage.trained_on import count_trained_on, trained_on
@@ -39,6 +40,8 @@ def unfinished_run(
         run = Run(settings | hashes, list(one_for_each_id.values()))
     if run.finished:
         print(f"The run in {run.folder} is finished already.")
+        if "weights_hash" not in (saved_identity(run.folder) or {}):
+            print("It is from 0.1.0, which kept no digest of its starting model's files or its videos to compare.")
         return None
     require_writable(run.folder)
     require_trackers(settings["report_to"])

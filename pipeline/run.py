@@ -76,6 +76,7 @@ class Pipeline:
         start = self.model
         if self.config.sft:
             _announce("1/4 Dialogues", f"{self.config.teacher or 'the model itself'} plays, and good episodes are kept")
+            self._require_trainable_model()
             self._write_dialogues(training)
             _announce("2/4 SFT", "the model learns those episodes")
             train_sft(self.model, self._sft_config(), self.env)
@@ -97,7 +98,8 @@ class Pipeline:
         urls = {"OBSERVER_API_KEY": self.model.observer_base_url, "JUDGE_API_KEY": self.model.judge_base_url}
         first_server = self.config.teacher_base_url or self.model.observer_base_url or self.model.judge_base_url
         for own_key, url in urls.items():
-            if url not in (None, first_server) and os.environ.get("OPENAI_API_KEY") and not os.environ.get(own_key):
+            lacks_own_key = os.environ.get("OPENAI_API_KEY") and not os.environ.get(own_key)
+            if url and first_server and url != first_server and lacks_own_key:
                 raise InputError(
                     f"OPENAI_API_KEY goes to {safe_url(first_server)}; set {own_key} for {safe_url(url)}, to any text "
                     "if it needs none"
@@ -113,6 +115,14 @@ class Pipeline:
                     f"{self.folder / phase} would start afresh, and {' and '.join(stale)} did not come from it; "
                     "delete the later phases' folders, or choose another output_dir"
                 )
+
+    def _require_trainable_model(self) -> None:
+        """SFT would refuse a LoRA that it cannot train further, but only after the dialogues are written."""
+        if not has_begun(self.folder / "sft"):
+            with working("Checking the model"):
+                from ..training.models import require_trainable_lora
+
+                require_trainable_lora(self.model, self.grpo)
 
     def _check_fast_path(self, teacher: Policy) -> None:
         """Training checks itself, but the dialogues are sampled before it."""

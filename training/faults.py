@@ -115,7 +115,8 @@ def require_mostly_readable(questions: Sequence[Question], env: EnvConfig) -> No
 
 
 def _too_many(faults: Sequence[Fault], tried: int) -> InputError:
-    kind = mode(fault.kind for fault in faults)
+    kinds: list[FaultKind] = [fault.kind for fault in faults]
+    kind = mode(kinds)
     errors = list(dict.fromkeys(fault.error for fault in faults))
     listing = "".join(f"  {error}\n" for error in errors[:3])
     return InputError(f"{len(faults)} of the {tried} {_PROBLEMS[kind]}, such as:\n{listing}{_REMEDIES[kind]}")

@@ -12,8 +12,7 @@ from ..policy import ModelConfig
 from ..process import rank_and_ranks
 from ..progress import working
 from ..storage.contents import video_hashes
-from ..storage.folder import require_writable
-from ..storage.folder import saved_identity
+from ..storage.folder import require_writable, saved_identity
 from ..storage.identity import eval_questions_hash, input_hashes, settings_of
 from ..storage.records import digest
 from ..storage.trained_on import count_trained_on, trained_on

@@ -19,6 +19,7 @@ from ..engine.placement import placement
 from ..errors import InputError
 from ..process import rank_and_ranks
 
+K = TypeVar("K")
 T = TypeVar("T")
 
 PATIENCE = timedelta(hours=4)
@@ -88,9 +89,9 @@ def gather(value: T) -> list[T]:
     return values
 
 
-def gather_dicts(own: Mapping[str, T]) -> dict[str, T]:
+def gather_dicts(own: Mapping[K, T]) -> dict[K, T]:
     """Every rank's entries in one dictionary."""
-    merged: dict[str, T] = {}
+    merged: dict[K, T] = {}
     for part in gather(own):
         merged.update(part)
     return merged

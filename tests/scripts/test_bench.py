@@ -162,6 +162,6 @@ def test_count_charges_each_pass_through_the_head(tmp_path, monkeypatch):
     rows = (large["pflop"] - small["pflop"]) * 1e15 / (2 * text["hidden_size"] * text["vocab_size"])
     # Sampling, the reference and the forward pass take one product a reply token, and the backward pass three.
     reply_tokens = 2 * 8
-    probes = 1
+    probes = 2  # The first prompt is probed plainly, and within the tags.
     assert rows == pytest.approx(6 * reply_tokens + probes)
     assert large["peak_gb"] > small["peak_gb"] > 0

@@ -53,7 +53,7 @@ def test_all_three_train_from_the_config_and_the_checkpoint_runs_no_code(folder,
     agent = (folder / "out/foveate.json").read_text()
     assert '"around"' in agent and ".py" not in agent
     (folder / "thrift.py").write_text((folder / "thrift.py").read_text() + "# changed\n")
-    with pytest.raises(SystemExit, match="plugins_hash"):
+    with pytest.raises(SystemExit, match="the plugins have changed"):
         main(["train_grpo", *flags.split()])
     del TOOLS["around"]
     with pytest.raises(SystemExit, match=r"tools names 'around'.*--plugins"):

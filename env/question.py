@@ -5,17 +5,20 @@ from dataclasses import dataclass
 from string import ascii_uppercase
 
 from ..errors import InputError
+from ..video.clock import seconds_of
 from ..video.subtitles import Subtitles
 from .answer_key import comparable, letters_of, readings, right_letters
 from .answers.text import matches
 
-__all__ = ["TIME", "Question", "Span", "comparable", "letters_of", "seconds_of", "span_in", "span_text"]
+__all__ = ["LABEL_FIELDS", "TIME", "Question", "Span", "comparable", "letters_of", "span_in", "span_text"]
 
 Span = tuple[float, float]
 """A start and an end, in seconds."""
 
 TIME = re.compile(r"(?:[0-9]{1,4}:(?:[0-9]{1,2}:)?[0-9]{1,2}(?:[.,][0-9]+)?|[0-9]+(?:\.[0-9]+)?)")
 """Seconds, or `[hours:]minutes:seconds[.fraction]`."""
+LABEL_FIELDS = ("answer", "other_answers", "evidence")
+"""What a question is scored against, and the policy is never told."""
 _LEAST_IOU = 0.5
 """An answer to a question that asks when is right from this overlap on, which makes accuracy the field's R@0.5."""
 
@@ -133,12 +136,6 @@ class Question:
     def subtitle_at(self, time_s: float) -> str:
         """Return the subtitle on screen at that time, on one line, or the empty string if there is none."""
         return self.subtitles.at(time_s) if self.subtitles else ""
-
-
-def seconds_of(time: str) -> float:
-    """Convert a text that matches `TIME` to seconds."""
-    parts = time.replace(",", ".").split(":")
-    return sum(float(part) * 60**power for power, part in enumerate(reversed(parts)))
 
 
 def span_in(text: str) -> Span | None:

@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from fnmatch import fnmatch
 from pathlib import Path
 
 import xxhash
@@ -25,8 +26,22 @@ _READERS = 8
 """Threads that read videos. They hide the latency of a network disk."""
 _VIDEOS_A_TASK = 256
 
-_WEIGHT_FILES = ("*.safetensors", "*.bin", "*.pt", "*.pth")
-_TRAINER_FILES = ("training_args", "optimizer", "scheduler", "rng_state", "scaler")
+WEIGHT_FILES = ("*.safetensors", "*.bin", "*.pt", "*.pth", "*.ckpt")
+NOT_THE_POLICY = (
+    ".*",
+    "training_args*",
+    "optimizer*",
+    "optim_*",
+    "scheduler*",
+    "scaler*",
+    "sampler*",
+    "rng_state*",
+    "dl_state_dict*",
+    "dataloader*",
+    "extra_state_*",
+    "value_head.*",
+)
+"""Files with a weight file's suffix that change no reply. Most hold what a trainer needs to resume."""
 _MODEL_FILES = (
     "config.json",
     "*processor_config.json",
@@ -37,7 +52,7 @@ _MODEL_FILES = (
     "added_tokens.json",
     "special_tokens_map.json",
 )
-_ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_CONFIG = "adapter_config.json"
 BASE_FILE = "foveate_base.json"
 """Beside a LoRA that we saved: the digest of its base, which loading holds the base to."""
 
@@ -77,10 +92,15 @@ def weights_hash(model: str) -> str | None:
     folder = Path(os.path.expanduser(model))
     if not folder.is_dir():
         return _hub_commit(model)
-    weight_files = [path for path in _matching(folder, _WEIGHT_FILES) if not path.name.startswith(_TRAINER_FILES)]
-    weights = [_weight_file_hash(path) for path in weight_files]
+    weights = [_weight_file_hash(path) for path in weight_files_in(folder) if path.is_file()]
     settings = [path.read_bytes() for path in _matching(folder, _MODEL_FILES)]
     return digest([*_adapter_facts(folder), *weights, *settings])
+
+
+def weight_files_in(folder: Path) -> list[Path]:
+    """Every file that may hold weights of the folder's model."""
+    paths = sorted(path for pattern in WEIGHT_FILES for path in folder.glob(pattern))
+    return [path for path in paths if not any(fnmatch(path.name, other) for other in NOT_THE_POLICY)]
 
 
 def _hash_each(paths: Sequence[str]) -> list[str | None]:
@@ -146,7 +166,7 @@ def _tensors_hash(path: Path) -> str:
 def _adapter_facts(folder: Path) -> list[object]:
     """A LoRA's settings, with its base's digest in place of its base's path."""
     with suppress(OSError, ValueError, KeyError):  # Only a LoRA has these, and loading reports a damaged file.
-        settings = dict(json.loads((folder / _ADAPTER_CONFIG).read_bytes()))
+        settings = dict(json.loads((folder / ADAPTER_CONFIG).read_bytes()))
         base = settings.pop("base_model_name_or_path")
         if (folder / BASE_FILE).exists():
             return [settings, (folder / BASE_FILE).read_bytes()]
@@ -159,7 +179,7 @@ def _hub_commit(model: str) -> str | None:
     from huggingface_hub import errors, try_to_load_from_cache
 
     with suppress(errors.HFValidationError):
-        for name in (_ADAPTER_CONFIG, "config.json"):
+        for name in (ADAPTER_CONFIG, "config.json"):
             cached = try_to_load_from_cache(model, name)
             if isinstance(cached, str):
                 return Path(cached).parent.name

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ..env import Question
+from ..env.question import LABEL_FIELDS
 from .contents import video_hashes, weights_hash
 from .folder import WEIGHT_HASHES, saved_identity, without_url_keys
 from .migrations import version_1_digests
@@ -27,7 +28,6 @@ _SERVERS = {
 }
 _CODE = ("video", "env", "engine", "policy")
 """Prompts, frames and sampling are made in these folders."""
-_LABELS = ("answer", "other_answers", "evidence")
 
 
 def settings_of(*configs: Any) -> Record:
@@ -101,7 +101,7 @@ def _question_hashes(questions: Sequence[Question]) -> Record:
         facts = {name: value for name, value in vars(question).items() if value and name != "video_path"}
         if question.subtitles:
             facts["subtitles"] = question.subtitles.offset_s
-        answers.append([facts.pop(name, None) for name in _LABELS])
+        answers.append([facts.pop(name, None) for name in LABEL_FIELDS])
         asked.append(facts)
     return {"questions_hash": digest([asked]), "answers_hash": digest([answers])}
 

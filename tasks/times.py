@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from ..env.question import TIME, Span, seconds_of
+from ..env.question import TIME, Span
 from ..errors import InputError
+from ..video.clock import seconds_of
 from .rows import Row, as_nested, as_text, brief, is_filled
 
 _DECIMAL_COMMA = re.compile(r"[0-9]+,[0-9]{1,2}")

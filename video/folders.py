@@ -56,6 +56,9 @@ def frame_names(folder: str | os.PathLike[str]) -> list[str]:
             cause = f"{name_of_numbers[numbers]} and {name} have one number, so it holds several series of pictures"
             raise unreadable(folder, cause, "Keep only the frames of one video in a folder")
         name_of_numbers[numbers] = name
+    if () in name_of_numbers and len(name_of_numbers) > 1:
+        cause = f"{name_of_numbers[()]} has no number, so it has no place among the numbered frames"
+        raise unreadable(folder, cause, "Keep only the frames of one video in a folder")
     return names
 
 

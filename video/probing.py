@@ -20,6 +20,8 @@ _AUDIO_PRIMING_S = 0.1
 """Sound that starts less than this before the picture is its encoder's padding, not a lead-in."""
 _CLOCK_SAMPLES = 64
 """The number of places in an MPEG-TS file at which its clock is read."""
+_DOLBY_COMPATIBILITY = 7
+"""The offset of `dv_bl_signal_compatibility_id` in FFmpeg's `AVDOVIDecoderConfigurationRecord`."""
 _HEADER_BYTES = 1024
 _AVI_UNKNOWN_LENGTH = 0xFFFFFFFF
 _FLV_FILE_SIZE_KEY = b"\x08filesize\x00"
@@ -45,6 +47,9 @@ def probe(path: Path) -> Probe:
         # FFmpeg reads a truncated file without complaint.
         if _declared_bytes(path, container) > os.path.getsize(path):
             raise DamagedStream("the file is truncated")
+        if _needs_dolby_vision(stream):
+            remedy = "Use a copy in HDR10 or SDR, or convert it with FFmpeg's libplacebo filter"
+            raise unreadable(path, "only a Dolby Vision decoder can show its colours", remedy)
         track = _describe_track(path, container, stream)
         if track.format == "mpegts" and _clock_restarts(path, container, stream):
             remedy = "Repair it with `ffmpeg -i FILE -c copy out.mp4`"
@@ -74,6 +79,12 @@ def _stream_preference(stream: av.VideoStream) -> tuple[bool, bool]:
     is_moving = stream.frames != 1
     is_default = bool(stream.disposition & Disposition.default)
     return is_moving, is_default
+
+
+def _needs_dolby_vision(stream: av.VideoStream) -> bool:
+    """Whether its pictures are compatible with no other format, as in profile 5. They would look green and purple."""
+    record = stream.codec_context.coded_side_data.get("dovi_conf")
+    return record is not None and record[_DOLBY_COMPATIBILITY] == 0
 
 
 def _declared_bytes(path: Path, container: InputContainer) -> float:

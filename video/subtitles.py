@@ -13,6 +13,7 @@ from typing import Any
 import pysubs2
 
 from ..errors import InputError
+from .clock import seconds_of
 from .errors import VideoError
 from .version import FileVersion, file_version
 
@@ -87,15 +88,9 @@ def _json_cues(text: str) -> Iterator[Cue]:
 def _json_cue(cue: dict[str, Any]) -> Cue:
     """Read a cue in either of LongVideoBench's two forms."""
     if "timestamp" not in cue:
-        return _clock_seconds(cue["start"]), _clock_seconds(cue["end"]), cue["line"]
+        return seconds_of(cue["start"]), seconds_of(cue["end"]), cue["line"]
     start, end = cue["timestamp"]
     return float(start), math.inf if end is None else float(end), cue["text"]
-
-
-def _clock_seconds(clock: str) -> float:
-    """Convert a time of the form `[hours:]minutes:seconds[.fraction]`."""
-    parts = clock.replace(",", ".").split(":")
-    return sum(float(part) * 60**power for power, part in enumerate(reversed(parts)))
 
 
 def _parsed_cues(text: str) -> Iterator[Cue]:

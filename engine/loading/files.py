@@ -4,7 +4,6 @@ import json
 import os
 import pickle
 from collections.abc import Sequence
-from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,10 +14,10 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from ...errors import InputError
+from ...storage.contents import ADAPTER_CONFIG, NOT_THE_POLICY, WEIGHT_FILES, weight_files_in
 from ...storage.records import digest
 
 CONFIG = "config.json"
-ADAPTER_CONFIG = "adapter_config.json"
 UNMERGED_LORA = "lora_adapter"
 """verl's merger writes the unchanged base model, and the LoRA into a folder of this name inside it."""
 
@@ -30,22 +29,6 @@ _MODEL_WEIGHTS = (
     "pytorch_model.bin.index.json",
 )
 """transformers reads the first of these that a folder has."""
-_WEIGHT_FILES = ("*.safetensors", "*.bin", "*.pt", "*.pth", "*.ckpt")
-_NOT_THE_POLICY = (
-    ".*",
-    "training_args*",
-    "optimizer*",
-    "optim_*",
-    "scheduler*",
-    "scaler*",
-    "sampler*",
-    "rng_state*",
-    "dl_state_dict*",
-    "dataloader*",
-    "extra_state_*",
-    "value_head.*",
-)
-"""Files with a weight file's suffix that change no reply. Most hold what a trainer needs to resume."""
 _SAMPLED_BLOCKS = 8
 _BLOCK_VALUES = 64
 
@@ -67,7 +50,7 @@ class ModelFiles:
     def fetch(self, patterns: Sequence[str], without: Sequence[str] = ()) -> None:
         """Have these files in `folder`."""
         if not self.is_local:
-            self.folder = self._download(patterns, ["*/*", *_NOT_THE_POLICY, *without])
+            self.folder = self._download(patterns, ["*/*", *NOT_THE_POLICY, *without])
 
     def read_json(self, name: str) -> dict[str, Any]:
         path = self.folder / name
@@ -80,11 +63,10 @@ class ModelFiles:
     def weight_files(self) -> list[Path]:
         """Every file that may hold weights of the model."""
         # The hub often has the same weights in both formats.
-        self.fetch([*_WEIGHT_FILES, "model.safetensors.index.json"], without=["pytorch_model*"])
+        self.fetch([*WEIGHT_FILES, "model.safetensors.index.json"], without=["pytorch_model*"])
         if not self.has(*_MODEL_WEIGHTS):
             self.fetch(["pytorch_model*"])
-        paths = sorted(path for pattern in _WEIGHT_FILES for path in self.folder.glob(pattern))
-        return [path for path in paths if not any(fnmatch(path.name, other) for other in _NOT_THE_POLICY)]
+        return weight_files_in(self.folder)
 
     @cached_property
     def shards(self) -> list[Path]:

@@ -35,9 +35,8 @@ def read_unwrapped(path: Path) -> dict[str, torch.Tensor]:
     """A file's weights under their `unwrapped_name`."""
     weights = {}
     for saved_name, weight in read_weights(path).items():
-        if (
-            ".original_module." in saved_name
-        ):  # peft keeps this beside a module that it trains whole, and never runs it.
+        # peft keeps this beside a module that it trains whole, and never runs it.
+        if ".original_module." in saved_name:
             continue
         name = unwrapped_name(saved_name)
         if name in weights and not torch.equal(weights[name], weight):

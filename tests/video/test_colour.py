@@ -2,6 +2,7 @@ import av
 import numpy as np
 import pytest
 from av.video.reformatter import ColorPrimaries, ColorTrc
+from clips import index_of, write_clip
 from foveate.env import Video, VideoError
 
 COLOURS = [(200, 30, 30), (30, 200, 30), (60, 110, 200), (128, 128, 128), (40, 40, 40), (0, 0, 0)]
@@ -97,3 +98,21 @@ def test_hdr_highlights_stay_distinct_and_white_stays_bright(curve, tmp_path):
 def test_a_matrix_that_ffmpeg_cannot_convert_is_named(tmp_path):
     with pytest.raises(VideoError, match="cannot convert its colours"):
         shown(tmp_path / "a.mp4", np.divide(COLOURS, 255), "bt2020", colorspace=10)
+
+
+def as_dolby_vision(path, profile, compatibility):
+    """Put Dolby's configuration box in place of a box of the same size that the reader does not need."""
+    data = path.read_bytes()
+    start = data.index(b"btrt") - 4
+    size = int.from_bytes(data[start : start + 4])
+    record = bytes([1, 0, profile << 1, 0b101, compatibility << 4])
+    path.write_bytes(data[: start + 4] + b"dvcC" + record.ljust(size - 8, b"\0") + data[start + size :])
+    return path
+
+
+def test_dolby_vision_is_read_only_where_its_base_layer_has_the_right_colours(tmp_path):
+    iphone = as_dolby_vision(write_clip(tmp_path / "iphone.mp4", count=2), profile=8, compatibility=4)
+    assert index_of(Video(iphone).frames_at([1])[0]) == 1
+    streamed = as_dolby_vision(write_clip(tmp_path / "streamed.mp4", count=2), profile=5, compatibility=0)
+    with pytest.raises(VideoError, match="Dolby Vision"):
+        Video(streamed)

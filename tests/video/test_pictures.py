@@ -130,3 +130,10 @@ def test_a_folder_is_opened_again_when_a_picture_is_rewritten(tmp_path):
     Image.fromarray(picture(9, (64, 96))).save(tmp_path / "1.png")
     after = Frame(open_video(str(tmp_path), "pyav"), 1)
     assert after != Frame(before, 1) and after.size == (64, 96)
+
+
+def test_a_cover_among_numbered_frames_is_not_shown_as_one(tmp_path):
+    for name in ("cover.jpg", "frame_1.jpg", "frame_2.jpg"):
+        Image.new("RGB", (8, 8)).save(tmp_path / name)
+    with pytest.raises(VideoError, match=r"cover\.jpg has no number"):
+        Video(tmp_path)

@@ -382,14 +382,15 @@ BENCHMARKS = (
         fields={"answer": "{right_answer}", "answer_format": "letter"},
         categories=_named("domain", "sub_category"),
     ),
-    Layout(  # OVO-Bench
+    Layout(  # OVO-Bench. As in StreamingBench, nothing may be seen after the moment at which a question is asked.
         has="video realtime task gt",
         folders=("src_videos",),
         videos=("{video}",),
-        fields={"answer": lambda row, _: row.required("gt"), "answer_format": "index0"},
+        fields={"answer": lambda row, _: row.required("gt"), "answer_format": "index0", "end": "{realtime}"},
     ),
     Layout(  # StreamingBench
         has="video_path time_stamp task_type",
+        fields={"end": "{time_stamp}"},
         categories=_named("task_type"),
         others="time video_categories required_ability",
     ),

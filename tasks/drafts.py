@@ -1,7 +1,7 @@
 """Read a row of our own format. Every layout is mapped onto it, and it takes the names that people tend to use."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -94,7 +94,10 @@ def draft_of(row: Row, root: str) -> Draft:
             values["answer"] = span_text(values["evidence"][0])
     if fields.has_rare:
         values |= _rare_values(row, root)
-    return Draft(values, readings(answer, options, answer_format) if options and answer else {})
+    found = readings(answer, options, answer_format) if options and answer else {}
+    if found and len(fields.answers) > 1:
+        _require_one_answer(row, fields.answers, options, found)
+    return Draft(values, found)
 
 
 def _tidied(row: Row, text: str, options: list[str], question_type: str) -> tuple[str, list[str]]:
@@ -136,6 +139,22 @@ def _answers(row: Row, fields: Fields, has_options: bool, is_verbatim: bool) -> 
     if fields.other_answers:
         others += [as_text(other, "other_answers") for other in row.items_of(*fields.other_answers)]
     return answer if is_verbatim else bare_answer(answer), tuple(others)
+
+
+def _require_one_answer(row: Row, names: Sequence[str], options: Sequence[str], found: Readings) -> None:
+    """An exported table may hold a model's answer beside the right one. `found` is read from the first field."""
+    possible = {letter for letters in found.values() for letter in letters}
+    first, *others = [name for name in names if row.first(name) is not None]
+    for name in others:
+        try:
+            other = readings(row.text(name), options)
+        except InputError:  # It names no option, as a worked solution does not.
+            continue
+        if is_plain(other) and possible.isdisjoint(*other.values()):
+            raise InputError(
+                f"{first} is {brief(row[first])} and {name} is {brief(row[name])}; "
+                "name the one that is not the right answer in ignore_fields"
+            )
 
 
 def _require_open_ended(answer: str, question_type: str, answer_format: str) -> None:

@@ -44,9 +44,7 @@ _OTHER_FIELDS = ("benchmark", "categories", "clip", "evidence_clock", "answer_fo
 
 _BOUND = r"(?:(?:video|clip|segment|time|t)_?)?(?:{})(?:_?time(?:stamp)?)?(?:_?\(?(?:s|secs?|seconds?)\)?)?"
 _START = re.compile(_BOUND.format("start|begin"))
-_ASKED_AT = ("time_stamp", "realtime")
-"""The moment at which StreamingBench and OVO-Bench ask a question. Nothing after it may be seen."""
-_END = re.compile("|".join((_BOUND.format("end|stop"), *_ASKED_AT)))
+_END = re.compile(_BOUND.format("end|stop"))
 
 _DESCRIPTIVE = re.compile(
     r"_.*|unnamed:_\d+|index|split|url|youtube_url|source|data_source|dataset|width|height|fps|frame_count|"
@@ -54,9 +52,13 @@ _DESCRIPTIVE = re.compile(
 )
 """Fields that describe a question, and would not change it."""
 _ABOUT_TIME = re.compile(
-    r"(?:.*_)?(?:start|begin|end|stop)(?:_.*|frame|ms)?|(?:time_?)?(?:stamps?|spans?|ranges?|intervals?|windows?)|"
-    r"times?|ts|segments?|bounds?|time_reference|frame_range|(?:query|question)_time"
+    r"(?:.*_)?(?:start|begin|end|stop)(?:_.*|frame|ms)?|"
+    r"(?:(?:video|clip|relevant|temporal|gt|answer|frame)_?)?(?:time_?)?"
+    r"(?:stamp|span|range|interval|window|segment|bound|moment)s?|"
+    r"(?:time_)?(?:from|to)(?:_.*)?|in|out|t[012]|onset|offset|"
+    r"times?|ts|timecode|realtime|time_reference|(?:query|question)_time"
 )
+_LENGTH = re.compile(r"(?:(?:clip|segment)_?)?(?:duration|length)(?:_.*)?")
 _TIMES = re.compile(rf"[\[\s]*{TIME.pattern}(?:[\[\]\s,.]*(?:(?:-|to)\s*)?(?<![0-9]){TIME.pattern})?[\]\s.s]*")
 
 
@@ -75,6 +77,8 @@ class Fields:
     evidence: tuple[str, ...]
     starts: tuple[str, ...]
     ends: tuple[str, ...]
+    lengths: tuple[str, ...]
+    """Those that may say how long the clip is, if the row has a field for its start and none for its end."""
     has_rare: bool
     """Whether it has any of `_RARE_FIELDS`."""
     unread: tuple[str, ...]
@@ -102,7 +106,8 @@ def fields_of(names: tuple[str, ...]) -> Fields:
     read = {*OPTION_FIELDS, *_RARE_FIELDS, *_OTHER_FIELDS}.union(*found.values())
     read.difference_update(found["questions"][1:])
     unread = tuple(name for name in names if name not in read and not _DESCRIPTIVE.fullmatch(name))
-    return Fields(**found, has_rare=bool(among(_RARE_FIELDS)), unread=unread)
+    lengths = tuple(filter(_LENGTH.fullmatch, names)) if found["starts"] and not found["ends"] else ()
+    return Fields(**found, lengths=lengths, has_rare=bool(among(_RARE_FIELDS)), unread=unread)
 
 
 def may_bound_the_video(name: str, value: Any) -> bool:

@@ -15,7 +15,7 @@ from ..plugins import look_up
 from ..progress import progress
 from .benchmarks import BENCHMARKS
 from .drafts import Draft, draft_of
-from .fields import ID_FIELDS, fields_of, may_bound_the_video
+from .fields import ANSWER_FIELDS, ID_FIELDS, fields_of, may_bound_the_video
 from .files import read_rows
 from .layout import Layout, first_fitting
 from .nesting import Rows
@@ -112,6 +112,8 @@ class FileReader:
         if "subtitle_path" in row:
             row["subtitle_path"] = self._subtitle_path(row)
         if row["id"] in self.answers:
+            for name in ANSWER_FIELDS:
+                row.pop(name, None)
             row["answer"] = self.answers[row["id"]]
         if self.answer_format != "auto":
             row["answer_format"] = self.answer_format
@@ -144,7 +146,14 @@ class FileReader:
 
     def _note_unread(self, row: Row) -> None:
         known = self._layout.known_fields if self._layout else ()
-        for name in fields_of(tuple(row)).unread:
+        fields = fields_of(tuple(row))
+        for name in fields.lengths:
+            if is_filled(row[name]):
+                raise _FileError(
+                    f"{fields.starts[0]} has no end, and {name} may be the length of the clip or of the whole video. "
+                    f"Give the clip's end in seconds as end, or use --ignore_fields {name}"
+                )
+        for name in fields.unread:
             if name in known or name in self.ignore_fields or not is_filled(row[name]):
                 continue
             if may_bound_the_video(name, row[name]):

@@ -7,6 +7,7 @@ from typing import Any
 from ..env.answer_key import REPLY
 from ..errors import InputError
 from .drafts import GROUNDING
+from .fields import may_bound_the_video
 from .layout import Layout
 from .markup import PLACEHOLDER
 from .rows import Row, as_nested, as_text, brief, nested_get
@@ -35,8 +36,8 @@ def _exchanges(row: Row) -> Iterator[Row]:
             raise InputError(f"{chat_field} has a reply that follows no question, {brief(text)}; remove it")
     if not exchanges:
         raise InputError(f"{chat_field} is missing, or has no turn of the user's; fill it in")
-    for exchange in exchanges:
-        yield Row(shared | exchange)
+    for earlier_turns, exchange in enumerate(exchanges):
+        yield Row(shared | exchange, earlier_turns=earlier_turns or None)  # This too is reported as not read.
 
 
 def _role_and_text(turn: Any, shared: Row) -> tuple[str, str]:
@@ -68,6 +69,13 @@ def _captions(row: Row) -> Iterator[Row]:
         yield Row(row, sentences=sentence, timestamps=[span])
 
 
+def _times_in(details: Any) -> dict[str, Any]:
+    """Return the entries that may bound the video. In a field that is not read, they stop the load."""
+    details = as_nested(details)
+    entries = Row.of(details).items() if isinstance(details, dict) else ()
+    return {name: value for name, value in entries if may_bound_the_video(name, value)}
+
+
 def _is_chat(value: Any) -> bool:
     return isinstance(as_nested(value), list)
 
@@ -82,6 +90,7 @@ TRAINING_SETS = (
             "answer": "{reward_model.ground_truth}",
             "options": lambda row, _: row.first("options") or nested_get(row, "extra_info", "options"),
             "answer_format": REPLY,
+            "times_in_extra_info": lambda row, _: _times_in(row.get("extra_info")),
         },
         categories={"data_source": "{data_source}", "ability": "{ability}"},
         others="extra_info agent_name",

@@ -83,6 +83,13 @@ def test_a_video_object_brings_its_bounds(load):
     assert [load("q.json", [row])[0].clip for row in (in_list, in_turn)] == [(2.5, 8)] * 2
 
 
+def test_times_in_verls_extra_info_are_not_dropped(load):
+    row = {"prompt": [user("Who?")], "videos": ["a.mp4"], "reward_model": {"ground_truth": "Al"}}
+    with pytest.raises(InputError, match=r"video_start.*--ignore_fields times_in_extra_info"):
+        load("q.json", [row | {"extra_info": {"index": 1, "video_start": 3}}])
+    assert load("q.json", ignore_fields=["times_in_extra_info"])[0].clip is None
+
+
 def test_what_a_chat_loses_is_said(load, caplog):
     row = {"videos": ["a.mp4"], "reward_model": {"ground_truth": "B"}}
     (question,) = load("q.json", [row | {"prompt": [{"role": "system", "content": "It is 1990."}, user("Which?")]}])
@@ -90,6 +97,8 @@ def test_what_a_chat_loses_is_said(load, caplog):
     assert "system_prompt" in caplog.text and "list no options" in caplog.text
     load("q.json", [R1 | {"problem": ASKED, "path": {"image": "a.jpg", "audio": "a.wav", "max_pixels": 9}}])
     assert "them: audio." in caplog.text
+    load("q.json", [{"video": "a.mp4", "conversations": chat("Who cuts?", "Al", "And then?", "Bo")}])
+    assert "them: earlier_turns." in caplog.text
 
 
 @pytest.mark.parametrize(

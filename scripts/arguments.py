@@ -53,9 +53,10 @@ def parse(
             if key not in known:
                 raise _unknown_key(source, key, known)
             values[key] = _convert(source, known[key], value)
-    missing = [f"--{name}" for name, field in known.items() if field.default is MISSING and name not in values]
+    missing = [name for name, field in known.items() if field.default is MISSING and name not in values]
     if missing:
-        raise InputError(f"{command} needs {' and '.join(missing)}")
+        spelled = [name.upper() if name in positional else f"--{name}" for name in missing]
+        raise InputError(f"{command} needs {' and '.join(spelled)}")
     load_plugins(values.get("plugins", ()))
 
     if values.get("output_dir"):
@@ -89,12 +90,16 @@ def _read_flags(
     if unknown:
         key = unknown[0].lstrip("-").partition("=")[0]
         raise _unknown_key("the command line", key, known)
-    return vars(flags)
+    given = vars(flags)
+    # A list takes every word after its flag, so in `--videos DIR FILE` it has taken the file too.
+    if "data" in positional and "data" not in given and len(given.get("videos", ())) > 1:
+        given["videos"], *given["data"] = given["videos"]
+    return given
 
 
 def _add_flag(parser: argparse.ArgumentParser, field: Field[Any], positional: bool, text: str) -> None:
     if positional:
-        parser.add_argument(field.name, metavar=field.name.upper(), help=text, nargs="+" if _is_list(field) else None)
+        parser.add_argument(field.name, metavar=field.name.upper(), help=text, nargs="*" if _is_list(field) else None)
         return
     options: dict[str, Any] = {"help": text, "metavar": ""}
     if _is_list(field):

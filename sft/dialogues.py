@@ -17,7 +17,7 @@ from ..errors import InputError
 from ..progress import progress
 from ..storage.agent import saved_agent
 from ..storage.contents import video_hash
-from ..storage.records import Record, require_version, write_records
+from ..storage.records import Record, first_problem, require_version, write_records
 from ..tasks import question_from_record, question_record, read_json_lines
 from .locations import find_file, folder_replaced_by, moved
 
@@ -117,11 +117,11 @@ def _read_lines(path: Path) -> Iterator[tuple[str, _Line]]:
         try:
             line = _Line.model_validate(record)
         except ValidationError as error:
-            problem = error.errors()[0]
-            key = ".".join(map(str, problem["loc"]))
-            raise InputError(f"{source}: {key}: {problem['msg']}; mend that line, or delete it") from error
+            raise InputError(f"{source}: {first_problem(error)}; mend that line, or delete it") from error
         if not isinstance(line.question.get("video_path"), str):
             raise InputError(f"{source}: its question has no video_path; mend that line, or delete it")
+        if record["format_version"] == 1:  # 0.1.0 tidied less, so it did not mark all that must stay as it is.
+            line.question["verbatim"] = True
         for name in _FILES:
             if line.question.get(name):
                 line.question[name] = find(str(line.question[name]), line.relative_paths.get(name))

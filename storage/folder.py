@@ -57,8 +57,10 @@ _DIGESTS_OF_PATH = {
     "videos": _QUESTIONS,
     "answers_file": _QUESTIONS,
     "subtitle_dir": _QUESTIONS,
+    "ignore_fields": _QUESTIONS,
     "eval_data": ("eval_questions_hash",),
 }
+"""The settings that only say where to find some contents, with the digests of those contents."""
 _CONTENTS = {
     "weights_hash": ("the weights or files of the model", "model"),
     "starting_weights": ("the weights of the model", "model"),

@@ -7,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
 from ..errors import InputError
 from ..files import whole_file, write_atomically
 
@@ -67,3 +69,10 @@ def digest(parts: Iterable[Any]) -> str:
 def require_version(found: object, known: int, where: object) -> None:
     if not isinstance(found, int) or not 1 <= found <= known:
         raise InputError(f"{where} has format_version {found!r}, and this foveate reads up to {known}; upgrade foveate")
+
+
+def first_problem(error: ValidationError) -> str:
+    """Name the first key of a record that is missing or has the wrong type."""
+    problem = error.errors()[0]
+    key = ".".join(map(str, problem["loc"]))
+    return f"{key}: {problem['msg']}"

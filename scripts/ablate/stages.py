@@ -18,6 +18,7 @@ from ...errors import InputError, printable
 from ...files import write_atomically
 from ...process import usable_cores
 from ...progress import progress
+from ...storage.folder import without_url_keys
 
 _POLL_S = 0.1
 
@@ -39,7 +40,8 @@ class Stage:
         """Start the command. Its settings and its log are written beside its folder."""
         config = Path(f"{self.folder}.yaml")
         config.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(config, yaml.safe_dump(self.settings, sort_keys=False))
+        saved = without_url_keys(self.settings)
+        write_atomically(config, yaml.safe_dump(saved, sort_keys=False))
 
         command = [sys.executable]
         if launch_config:
@@ -48,6 +50,9 @@ class Stage:
             if gpus:
                 command += ["--num_processes", str(len(gpus))]
         command += ["-m", "foveate.scripts.cli", self.command, "--config", str(config)]
+        for key, url in self.settings.items():
+            if url != saved[key]:  # The file lacks this URL's key.
+                command += [f"--{key}", url]
 
         environment = dict(os.environ)
         environment.setdefault("OMP_NUM_THREADS", str(threads))

@@ -7,6 +7,7 @@ import shutil
 from dataclasses import replace
 
 import pytest
+from adapters import write_lora
 from foveate.env.protocol import answer_reply, select_reply
 from foveate.errors import InputError
 from foveate.pipeline.scoring import by_contents
@@ -160,6 +161,13 @@ def test_dialogues_stay_as_they_are_once_sft_has_taken_a_step(train, questions, 
             written.append(len(read_dialogues(tmp_path / "dialogues/dialogues.jsonl")))
             unlucky = [None]
     assert written == [1, 1]
+
+
+def test_a_lora_that_sft_would_refuse_is_refused_before_the_dialogues(train, qwen, tmp_path):
+    write_lora(qwen, tmp_path / "lora", trainable_token_indices=[20])
+    with pytest.raises(SystemExit, match="foveate merge"):
+        train(tmp_path / "out", f"--model {tmp_path}/lora")
+    assert not (tmp_path / "out/dialogues").exists()
 
 
 def test_grpo_can_start_with_no_sft(train, data, tmp_path, capsys):

@@ -11,6 +11,7 @@ from foveate.scripts.cli import main
 from foveate.sft.dialogues import read_dialogues, replay, with_memory
 from foveate.storage import identity as provenance
 from foveate.storage.agent import saved_agent
+from servers import says, serving
 
 
 @pytest.fixture
@@ -92,6 +93,15 @@ def test_a_failed_stage_stops_only_what_needs_it(tmp_path, data):
     assert run_stages(stages, 2, None, use_cpu=True, skip=lambda _: False) == set(stages[:2])
     assert "missing.jsonl" in (tmp_path / "a.log").read_text()
     assert [(tmp_path / name).exists() for name in "bc"] == [False, True]
+
+
+def test_a_key_in_a_url_reaches_the_stage_and_none_of_its_files(tmp_path, data):
+    key = "sk-0123456789abcdef"
+    with serving(says("A")) as server:
+        settings = {"model": "m", "base_url": f"{server.url}/{key}", "agent": "blind"}
+        settings |= {"data": str(data / "questions.jsonl"), "output_dir": str(tmp_path / "eval")}
+        assert not run_stages([Stage("eval", settings)], 1, None, use_cpu=True, skip=lambda _: False)
+    assert not [path for path in tmp_path.rglob("*.*") if key in path.read_text()]
 
 
 def test_the_table_gives_mean_and_deviation(tmp_path):

@@ -8,9 +8,10 @@ from foveate.env import EnvConfig, InputError
 from foveate.policy import ModelConfig, load_policy
 from foveate.scripts.ablate import Ablate, Plan
 from foveate.scripts.arguments import parse
+from foveate.scripts.cli import main
 from foveate.scripts.commands import EVAL_CLASSES
 from foveate.scripts.train import GRPO_CLASSES
-from foveate.sft.dialogues import dialogue_agent
+from foveate.sft.dialogues import dialogue_agent, read_dialogues
 from foveate.storage.agent import save_agent, saved_agent
 from foveate.storage.folder import save_identity, saved_identity, sticky_settings
 from runs import logged, run, unfinished
@@ -103,3 +104,18 @@ def test_agent_settings_that_cannot_be_trusted_are_refused(tmp_path, record, mes
     (tmp_path / "foveate.json").write_text(json.dumps(record))
     with pytest.raises(InputError, match=message):
         saved_agent(str(tmp_path))
+
+
+def test_a_dialogues_question_is_not_tidied_again(data, tmp_path):
+    record = json.loads((data / "dialogues.jsonl").read_text().splitlines()[0])
+    text = "<video> What is it? Answer with the option's letter."
+    old = {"format_version": 1, "question": record["question"] | {"question": text}, "turns": record["turns"]}
+    (tmp_path / "dialogues.jsonl").write_text(json.dumps(old))
+    assert read_dialogues(tmp_path / "dialogues.jsonl")[0].question.question == text
+
+
+def test_the_folder_of_videos_may_precede_the_question_file(data, capsys):
+    main(["questions", "--videos", "/elsewhere", str(data / "questions.jsonl"), "--max_questions", "1"])
+    assert json.loads(capsys.readouterr().out)["video_path"].startswith("/elsewhere/")
+    with pytest.raises(SystemExit, match="needs DATA"):
+        main(["questions", "--videos", "/elsewhere"])

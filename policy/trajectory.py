@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal, TypeVar
 
 from ..env import Observation, Question, VideoError
 from ..env.question import Span
+from ..errors import InputError
 from .config import SamplingConfig
 
 if TYPE_CHECKING:
@@ -116,6 +117,10 @@ class ServerError(Exception):
         super().__init__(message)
         self.prompt_tokens = prompt_tokens
         self.reply_tokens = reply_tokens
+
+
+class NeverAnsweredError(InputError):
+    """A server has failed many questions in a row, and has answered none in this process."""
 
 
 Result = Completion | VideoError | ServerError

@@ -5,6 +5,7 @@ import random
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 
 from tqdm import tqdm
@@ -14,6 +15,7 @@ from ..env.protocol import with_answer
 from ..errors import InputError
 from ..policy import ModelConfig, Policy, SamplingConfig, Trajectory, load_policy
 from ..policy.episode import Author, ask_directly, play, with_prefetch
+from ..policy.pending import play_pending
 from ..policy.trajectory import Episode
 from ..process import rank_and_ranks
 from ..progress import ticking, working
@@ -65,7 +67,8 @@ def distill(
             check(policy)
         journal.identity = identity = identity | weight_hashes(settings)  # A hub model has a digest only by now.
         replies = Replies(folder / "replies.jsonl", journal.lock, _authors(identity))
-        _Teacher(policy, sampling, config, replies).teach(pending, journal)
+        teacher = _Teacher(policy, sampling, config, replies)
+        play_pending(partial(teacher.teach, journal=journal), pending, journal, policy, sampling)
     with working("Writing the dialogues"), journal.lock:
         records = journal.finish()
         if records is None:

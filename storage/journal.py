@@ -75,6 +75,12 @@ class Journal:
                 write_records(self._videos_path, read_records(self._videos_path))
         return untried + failed if retry_errors else untried
 
+    def answered(self) -> list[Question]:
+        """The questions, of any rank, whose record is no error."""
+        with self.lock:
+            records = self._read()
+        return [self.questions[key] for key in self.keys if key in records and not records[key].get("error")]
+
     def append(self, record: Record) -> None:
         with self.lock:
             # The folder is claimed only now, so that a run which fails before its first record leaves it free.

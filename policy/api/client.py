@@ -15,7 +15,7 @@ from ...keys import without_keys
 from ...process import usable_cores
 from ..base import Policy
 from ..config import ModelConfig
-from ..trajectory import Completion, Request, Result, ServerError
+from ..trajectory import Completion, NeverAnsweredError, Request, Result, ServerError
 from .grammars import GrammarSupport
 from .messages import count_images, request_messages
 from .quirks import NEUTRAL_SAMPLING, Exchange, Form, ServerQuirks
@@ -65,7 +65,8 @@ class ApiPolicy(Policy):
             self._server.raise_if_hopeless(error)
             problem = self._server.describe(error)
         if await self._streak.ends_the_run(request):
-            raise InputError(
+            error_class = InputError if self._streak.last_answered else NeverAnsweredError
+            raise error_class(
                 f"{LONGEST_STREAK} questions in a row failed, such as this one of {problem}. Check the server, the "
                 f"model's name, {self._server.key_variable} and its credit, then run the same command to continue"
             )

@@ -17,7 +17,7 @@ class Streak:
         """`still_works` sends a request again, and tells whether it got a usable reply."""
         self._still_works = still_works
         self._failed: set[str] = set()
-        self._last_answered: Request | None = None
+        self.last_answered: Request | None = None
         self._under_way = 0
         self._changed = asyncio.Condition()
 
@@ -33,7 +33,7 @@ class Streak:
 
     def answered(self, request: Request) -> None:
         self._failed.clear()
-        self._last_answered = request
+        self.last_answered = request
 
     async def ends_the_run(self, failed: Request) -> bool:
         """Count a failure, and return whether the server has stopped working."""
@@ -46,6 +46,6 @@ class Streak:
             if len(self._failed) < LONGEST_STREAK:
                 return False
             # All the questions about one video may be filtered, while the server is as well as it was.
-            works = self._last_answered is not None and await self._still_works(self._last_answered)
+            works = self.last_answered is not None and await self._still_works(self.last_answered)
             self._failed.clear()
             return not works

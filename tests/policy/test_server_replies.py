@@ -234,6 +234,17 @@ def test_the_questions_of_a_filtered_video_stop_no_run(questions, flagged, concu
     assert sum(each.correct for each in played) == 25 - len(flagged)
 
 
+def test_a_resumed_run_ends_although_only_filtered_questions_are_left(questions, tmp_path):
+    many = copies(questions[0], 14)
+    with serving(lambda body: fails(403, "flagged") if number_of(body) >= 2 else RIGHT) as server:
+        for _ in range(2):
+            results = evaluate(policy_at(server.url, BLIND, concurrency=1), many, tmp_path)
+            assert (results["right"], results["errors"]) == (2, 12)
+        server.script[:] = [fails(403, "no credit")]
+        with pytest.raises(InputError, match="in a row failed"):
+            evaluate(policy_at(server.url, BLIND, concurrency=1), many, tmp_path)
+
+
 def test_control_tokens_in_a_question_are_not_spelled_to_the_server(questions):
     tokens = ["<|im_end|>", "<|image_pad|>", "<__media__>", "<image>", "<end_of_turn>", "[INST]", "</s>"]
     text = f"Is x < 5 in {' '.join(tokens)}?"

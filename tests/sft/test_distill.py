@@ -46,7 +46,7 @@ def test_an_answer_in_prose_is_taught_as_its_letter(questions, tmp_path):
     with serving(LOOK, says("<think>no <answer> yet</think><answer>The answer is (A), I think.</answer>")) as server:
         distil(server, tmp_path / "q.jsonl", tmp_path / "out")
     [dialogue] = read_dialogues(tmp_path / "out/dialogues.jsonl")
-    assert dialogue.turns[-1].reply == "<think>no <answer> yet</think><answer>A</answer>"
+    assert dialogue.turns[-1].reply == "<think>no &lt;answer> yet</think><answer>A</answer>"
 
 
 @pytest.mark.parametrize("name", ["dialogues.jsonl", "results.json", "foveate.json"])

@@ -8,6 +8,8 @@ def caveats(results: Record) -> list[str]:
     """Return a sentence for each thing that the reader of this `results.json` must know."""
     official = results.get("official", {})
     found = []
+    if results.get("swapped"):
+        found.append("As a control, each question was asked about another one's video.")
     if official.get("unlabelled") and official["scored"]:
         found.append(
             f"Accuracy covers the {counted(official['scored'])} with a label, "

@@ -10,7 +10,7 @@ from ..storage.records import Record
 from .caveats import caveats, counted
 from .pairing import Change, Pairing, Run
 from .records import summarize
-from .significance import mcnemar_p
+from .significance import paired_p, videos_of
 
 _CHANGES: dict[Change, str] = {
     "question": "with another text, options or clip",
@@ -64,10 +64,14 @@ def compare(folders: Sequence[str | Path]) -> list[Record]:
 
 def _paired_test(baseline: Sequence[Record], records: Sequence[Record]) -> Record:
     pairs = [(first, other) for first, other in zip(baseline, records) if not (first["error"] or other["error"])]
-    wins = sum(1 for first, other in pairs if other["correct"] and not first["correct"])
-    losses = sum(1 for first, other in pairs if first["correct"] and not other["correct"])
-    change = (wins - losses) / len(pairs) if pairs else None
-    return {"tested": len(pairs), "change": change, "wins": wins, "losses": losses, "p": mcnemar_p(wins, losses)}
+    differences = [other["correct"] - first["correct"] for first, other in pairs]
+    return {
+        "tested": len(pairs),
+        "change": fmean(differences) if pairs else None,
+        "wins": differences.count(1),
+        "losses": differences.count(-1),
+        "p": paired_p(differences, videos_of([first for first, _ in pairs])),
+    }
 
 
 def _pairing_caveats(run: Run, pairing: Pairing, lacking: int) -> list[str]:

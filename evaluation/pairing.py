@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Literal
 
+from ..env.question import LABEL_FIELDS
 from ..errors import InputError
 from ..progress import progress
 from ..storage.contents import video_hashes
@@ -16,9 +17,10 @@ from .stored import read_evaluation, used_files
 Change = Literal["question", "label", "video", "subtitles", "judge", "verdict"]
 """What differs between two runs' episodes of a question. A verdict differs if one answer was both right and wrong."""
 
-_LABELS = frozenset(("answer", "other_answers", "evidence"))
 _SHOWN_BY_SETTING = {"subtitles": ("subtitles", "subtitle_offset_s"), "hints": ("hint",)}
 """Comparing runs with and without these is an experiment of its own, and no change of the questions."""
+_FOOTAGE = ("clip", "frame_rate", "usable_duration_s", "evidence", "evidence_clock", *_SHOWN_BY_SETTING["subtitles"])
+"""What goes with the video where videos are swapped. That too is an experiment."""
 _LENGTH_TOLERANCE_S = 1
 
 
@@ -62,6 +64,9 @@ class Pairing:
         self._first = first
         self._other = other
         self._ignored = {"benchmark", "categories"}
+        self._one_is_swapped = first.results.get("swapped", False) != other.results.get("swapped", False)
+        if self._one_is_swapped:
+            self._ignored.update(_FOOTAGE)
         self.settings = []
         """The settings by which the runs show the same question differently."""
         for key, fields in _SHOWN_BY_SETTING.items():
@@ -113,17 +118,20 @@ class Pairing:
         other = self._other.records[other_name]
         fields = changed_fields(self._contents(first), self._contents(other))
         if fields:
-            return "label" if _LABELS.issuperset(fields) else "question"
-        if not self._same_video(name, other_name):
+            return "label" if set(fields) <= set(LABEL_FIELDS) else "question"
+        if not (self._one_is_swapped or self._same_video(name, other_name)):
             return "video"
-        subtitles = [self._first.files[name].get("subtitles"), self._other.files[other_name].get("subtitles")]
-        if all(subtitles) and subtitles[0] != subtitles[1]:
+        if not (self._one_is_swapped or self._same_subtitles(name, other_name)):
             return "subtitles"
         if not first["question"]["options"] and self._first.judge != self._other.judge:
             return "judge"
         if first["answer"] == other["answer"] and first["correct"] != other["correct"]:
             return "verdict"
         return None
+
+    def _same_subtitles(self, name: str, other_name: str) -> bool:
+        hashes = [self._first.files[name].get("subtitles"), self._other.files[other_name].get("subtitles")]
+        return not all(hashes) or hashes[0] == hashes[1]
 
     def _same_video(self, name: str, other_name: str) -> bool:
         lengths = [self._first.records[name].get("duration_s"), self._other.records[other_name].get("duration_s")]

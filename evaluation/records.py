@@ -7,7 +7,7 @@ from ..policy import Trajectory, Turn
 from ..rewards import margins
 from ..storage.records import FORMAT_VERSION
 from ..tasks import question_record
-from .significance import wilson_interval
+from .significance import accuracy_interval
 
 
 def trajectory_record(trajectory: Trajectory) -> dict[str, Any]:
@@ -63,7 +63,7 @@ def summarize(records: Sequence[dict[str, Any]]) -> dict[str, Any]:
     saw_evidence = [record for record in with_evidence if record["looked_inside"]]
     return {
         "accuracy": len(right) / len(labelled) if labelled else None,
-        "accuracy_interval": wilson_interval(len(right), len(labelled)) if labelled else None,
+        "accuracy_interval": accuracy_interval(labelled) if labelled else None,
         "scored": len(labelled),
         "questions": len(records),
         "errors": sum(record["error"] is not None for record in records),

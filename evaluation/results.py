@@ -1,6 +1,6 @@
 """Turn evaluated episodes into scores."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean
@@ -14,7 +14,7 @@ from ..storage.records import Record
 from ..tasks import official_scores
 from ..tasks.scores import Spans
 from .records import summarize, trajectory_record
-from .significance import wilson_interval
+from .significance import accuracy_interval
 
 _ERRORS_NAMED = 3
 
@@ -60,10 +60,8 @@ def scores(questions: Sequence[Question], records: Sequence[Record], *, cite: bo
     """Return the figures of `results.json`. Each accuracy is over the labelled questions, errors included."""
     accepted = [record["question"]["id"] for record in records if record["judged"]]
     official = official_scores(questions, answers_of(records), _spans(questions, records, cite), accepted)
-    for groups in official["breakdown"].values():
-        for tally in groups.values():
-            is_labelled = tally["accuracy"] is not None
-            tally["interval"] = wilson_interval(tally["correct"], tally["questions"]) if is_labelled else None
+    for (dimension, value), group in _labelled_by_category(questions, records).items():
+        official["breakdown"][dimension][value]["interval"] = accuracy_interval(group)
     counts = Counter(map(status, records))
     failed = [record for record in records if record["error"] is not None]
     return summarize(records) | {
@@ -75,6 +73,17 @@ def scores(questions: Sequence[Question], records: Sequence[Record], *, cite: bo
         "server": _server_shares(records),
         "official": official,
     }
+
+
+def _labelled_by_category(
+    questions: Sequence[Question], records: Sequence[Record]
+) -> dict[tuple[str, str], list[Record]]:
+    groups = defaultdict(list)
+    for question, record in zip(questions, records):
+        if question.answer is not None:
+            for dimension, value in question.categories:
+                groups[dimension, value].append(record)
+    return groups
 
 
 def _spans(questions: Sequence[Question], records: Sequence[Record], cite: bool) -> Spans | None:

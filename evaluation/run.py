@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import yaml
@@ -10,6 +11,7 @@ from ..env import Question
 from ..errors import InputError
 from ..files import write_atomically
 from ..policy import Policy, SamplingConfig
+from ..policy.pending import play_pending
 from ..process import rank_and_ranks
 from ..progress import working
 from ..storage.identity import settings_of
@@ -40,6 +42,7 @@ def evaluate(
     left_out: int = 0,
     not_sampled: int = 0,
     bad_rows: int = 0,
+    swapped: bool = False,
 ) -> Record:
     """Write `trajectories.jsonl`, `results.json` and `report.html` into `output_dir`, and return the results.
 
@@ -51,6 +54,7 @@ def evaluate(
         left_out: How many questions of that file were skipped for want of their videos.
         not_sampled: How many `max_questions` left out.
         bad_rows: How many rows `skip_bad_rows` left out.
+        swapped: Whether each question has been given another one's video, as a control.
     """
     folder = Path(output_dir)
     sampling = sampling or SamplingConfig()
@@ -66,7 +70,7 @@ def evaluate(
         inputs = inputs_of(settings, questions, policy_hash(policy))
         journal = open_journal(folder, settings | inputs, questions)
         pending = [questions[index] for index in journal.pending()]
-    _play(policy, pending, sampling, journal)
+    play_pending(partial(_play, policy, sampling, journal), pending, journal, policy, sampling)
     with working("Scoring"), journal.lock:
         records = journal.finish()
         if records is None:
@@ -79,6 +83,7 @@ def evaluate(
             "left_out": left_out,
             "not_sampled": not_sampled,
             "bad_rows": bad_rows,
+            "swapped": swapped,
             "unmatchable": 0 if policy.judge else len(unmatchable(questions)),
             "trained_on": count_trained_on(questions, training_videos),
             "config": settings,
@@ -100,7 +105,7 @@ def ask(policy: Policy, question: Question, sampling: SamplingConfig, output_dir
     return read_records(Path(output_dir, "trajectories.jsonl"))[0]
 
 
-def _play(policy: Policy, questions: Sequence[Question], sampling: SamplingConfig, journal: Journal) -> None:
+def _play(policy: Policy, sampling: SamplingConfig, journal: Journal, questions: Sequence[Question]) -> None:
     """Episodes overlap, so each is charged the time since the one before it ended: their mean is the true cost."""
     last_end = time.perf_counter()
     for record in scored_episodes(policy, questions, sampling, probe=True):
@@ -122,7 +127,8 @@ def _write_outputs(folder: Path, results: Record, questions: Sequence[Question],
     submission = write_submission(questions, answers_of(records), folder) if len(questions) > 1 else None
     if submission:
         results["submission"] = submission.name
-    write_atomically(folder / "repeat.yaml", yaml.safe_dump(results["config"], sort_keys=False))
+    if not results["swapped"]:  # The settings would repeat the run without the swap.
+        write_atomically(folder / "repeat.yaml", yaml.safe_dump(results["config"], sort_keys=False))
     write_record(folder / "results.json", results)
     run_s = results["seconds"] * len(records) / rank_and_ranks()[1]
     write_report(folder, thumbnail_seconds=max(_THUMBNAIL_SHARE * run_s, _LEAST_THUMBNAIL_S))

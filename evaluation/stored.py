@@ -2,14 +2,41 @@
 
 from pathlib import Path
 
+from pydantic import BaseModel, ValidationError
+
 from ..errors import InputError
 from ..progress import progress, working
-from ..storage.records import Record, read_record, read_records
+from ..storage.records import Record, first_problem, read_record, read_records
 from ..storage.videos import VIDEOS_FILE
 from ..tasks import question_from_record
 from .results import scores
 
-_EPISODE_KEYS = frozenset(("question", "answer", "correct", "error", "frames", "tokens", "turns"))
+
+class _Question(BaseModel, strict=True):
+    id: str
+    video_path: str
+    options: list[str]
+    answer: str | None
+
+
+class _Turn(BaseModel, strict=True):
+    frame_times_s: list[float]
+    valid: bool
+
+
+class _Episode(BaseModel, strict=True):
+    """The parts of a stored episode that are computed with."""
+
+    question: _Question
+    answer: str | None
+    correct: bool
+    error: str | None
+    frames: int
+    tokens: dict[str, int]
+    turns: list[_Turn]
+    duration_s: float | None = None
+    seconds: float = 0
+    step: int = 0
 
 
 def read_evaluation(folder: Path) -> tuple[Record | None, list[Record]]:
@@ -17,8 +44,8 @@ def read_evaluation(folder: Path) -> tuple[Record | None, list[Record]]:
     path = folder / "trajectories.jsonl"
     with working(f"Reading {path.name}"):
         records = read_records(path)
-    if not all(record.keys() >= _EPISODE_KEYS for record in records):
-        raise InputError(f"{path} does not hold foveate's episodes; give the output_dir of a run")
+        for number, record in enumerate(records, 1):
+            _require_episode(record, path, number)
     results_file = folder / "results.json"
     results = read_record(results_file) if records and results_file.exists() else {}
     # The counts are compared because, while errors are retried, the old results are there and their records are not.
@@ -35,3 +62,13 @@ def read_evaluation(folder: Path) -> tuple[Record | None, list[Record]]:
 def used_files(folder: Path) -> dict[str, Record]:
     """Return the digests of the `video` and the `subtitles` that the folder's run used, by question id."""
     return {record["id"]: record for record in read_records(folder / VIDEOS_FILE)}
+
+
+def _require_episode(record: Record, path: Path, number: int) -> None:
+    try:
+        _Episode.model_validate(record)
+    except ValidationError as error:
+        raise InputError(
+            f"{path} does not hold foveate's episodes (in number {number}, {first_problem(error)}); "
+            "restore it, or give the output_dir of a run"
+        ) from error

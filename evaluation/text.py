@@ -77,7 +77,7 @@ def comparison_table(rows: Sequence[Record]) -> str:
             against_baseline = [f"{100 * row['change']:+.1f}", str(row["wins"]), str(row["losses"]), f"{row['p']:.2g}"]
         table.append([row["run"], _accuracy(row), str(row["errors"]), *costs, *against_baseline])
 
-    legend = f"{counted(baseline['questions'])}. p: McNemar's exact test against the first run."
+    legend = f"{counted(baseline['questions'])}. p: McNemar's test against the first run, clustered by video."
     if any(row["errors"] for row in rows):
         legend += " Change, wins, losses and p leave out the questions on which either run failed with an error."
     notes = caveat_list({row["run"]: row["caveats"] for row in rows})

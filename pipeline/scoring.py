@@ -77,7 +77,6 @@ class Scoring:
             after_sft = replace(self.untrained, model=str(self.folder / "sft"))
             results["sft"] = self._score("sft", after_sft, self.env, questions)
         results["swapped"] = self._score("swapped", trained, self.env, swapped)
-        (self.folder / "eval/swapped/repeat.yaml").unlink(missing_ok=True)  # It would repeat the run without the swap.
         results["uniform"] = self._score("uniform", sees_frames, self._baseline("uniform"), questions)
         results["blind"] = self._score("blind", sees_frames, self._baseline("blind"), questions)
         results["untrained"] = self._score("untrained", self.untrained, self.env, questions)
@@ -112,6 +111,7 @@ class Scoring:
                 left_out=selection.missing_videos,
                 not_sampled=selection.not_sampled,
                 bad_rows=selection.bad_rows,
+                swapped=name == "swapped",
             )
 
         rank, _ = rank_and_ranks()

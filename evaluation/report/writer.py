@@ -15,7 +15,7 @@ from ...storage.folder import saved_identity
 from ...storage.records import Record, read_records
 from ..caveats import caveats
 from ..results import status
-from ..significance import wilson_interval
+from ..significance import accuracy_interval
 from ..stored import read_evaluation
 from .thumbnails import MAX_THUMBNAILS, thumbnails
 from .videos import with_videos_found
@@ -111,7 +111,7 @@ def _accuracy_by_frames(records: Sequence[Record]) -> list[Record]:
                 "frames": f"{lowest}\u2013{highest}" if highest > lowest else str(lowest),
                 "questions": questions,
                 "accuracy": right / questions,
-                "interval": wilson_interval(right, questions),
+                "interval": accuracy_interval(bins[lowest]),
             }
         )
     return bars

@@ -9,10 +9,12 @@ import pytest
 from foveate.env import EnvConfig
 from foveate.errors import InputError
 from foveate.evaluation import compare, comparison_table, evaluate
+from foveate.evaluation.significance import accuracy_interval, paired_p
 from foveate.evaluation.stored import read_evaluation
 from foveate.policy.trajectory import ServerError
 from foveate.storage.records import read_records, write_records
 from foveate.tasks import DataConfig
+from foveate.tasks.splits import with_swapped_videos
 from scripted_policy import Scripted
 
 
@@ -114,3 +116,55 @@ def test_results_of_0_1_0_compare_and_are_read_by_todays_rule(questions, tmp_pat
     first, second = compare([old, run(tmp_path / "new", asked, "B")])
     assert (first["accuracy"], second["wins"], second["losses"]) == (1 / 3, 1, 1)
     assert read_evaluation(old)[0]["accuracy"] == 1 / 3 and "not recorded" in first["caveats"][0]
+
+
+@pytest.mark.parametrize("key", ["frames", "seconds", "correct", "tokens", "turns", "question", "duration_s"])
+def test_a_damaged_episode_is_named(questions, tmp_path, key):
+    path = run(tmp_path, questions) / "trajectories.jsonl"
+    records = read_records(path)
+    records[1][key] = "N/A"
+    write_records(path, records)
+    with pytest.raises(InputError, match=f"trajectories.jsonl.*number 2, {key}"):
+        compare([tmp_path, tmp_path])
+
+
+def test_questions_that_stand_or_fall_with_their_video_count_once(questions, tmp_path):
+    labelled = [replace(question, answer="A", categories=(("task", "all"),)) for question in questions]
+    repeated = [replace(each, id=f"{each.id}-{number}") for each in labelled for number in range(20)]
+
+    def compared(name, asked):
+        half_right = run(tmp_path / name, asked, lambda request: "A" if request.question_id < "q2" else "B")
+        return compare([run(tmp_path / f"{name}-wrong", asked, "B"), half_right])[1]
+
+    once = compared("once", labelled)
+    often = compared("often", repeated)
+    assert (often["wins"], often["p"]) == (40, once["p"])
+    assert often["accuracy_interval"] == pytest.approx(once["accuracy_interval"], abs=0.04)
+    results, _ = read_evaluation(tmp_path / "often")
+    assert results["official"]["breakdown"]["task"]["all"]["interval"] == list(often["accuracy_interval"])
+
+
+def test_intervals_and_tests_hold_their_level_when_videos_differ_in_difficulty():
+    rng = random.Random(0)
+    videos = [str(video) for video in range(40) for _ in range(10)]
+
+    def episodes():
+        chance = {video: rng.betavariate(1, 1) for video in videos[::10]}
+        return [{"correct": rng.random() < chance[video], "question": {"video_path": video}} for video in videos]
+
+    covered = 0
+    significant = 0
+    for _ in range(400):
+        first, other = episodes(), episodes()
+        low, high = accuracy_interval(first)
+        covered += low <= 0.5 <= high
+        significant += paired_p([b["correct"] - a["correct"] for a, b in zip(first, other)], videos) < 0.05
+    assert 0.92 < covered / 400 < 0.98 and significant / 400 < 0.07
+
+
+def test_a_run_is_compared_with_its_control_on_swapped_videos(questions, tmp_path):
+    clips = [replace(question, clip=(number, 10)) for number, question in enumerate(questions)]
+    control = run(tmp_path / "swapped", with_swapped_videos(clips), "C", swapped=True)
+    _, row = compare([run(tmp_path / "own", clips), control])
+    assert (row["tested"], row["wins"], row["losses"]) == (4, 1, 2)
+    assert "another one's video" in row["caveats"][0]

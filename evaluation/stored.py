@@ -13,9 +13,9 @@ from .results import scores
 
 
 class _Question(BaseModel, strict=True):
-    id: str
+    id: str | int
     video_path: str
-    options: list[str]
+    options: list[object]
     answer: str | None
 
 
@@ -32,7 +32,7 @@ class _Episode(BaseModel, strict=True):
     correct: bool
     error: str | None
     frames: int
-    tokens: dict[str, int]
+    tokens: dict[str, float]
     turns: list[_Turn]
     duration_s: float | None = None
     seconds: float = 0

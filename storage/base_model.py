@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ..errors import InputError
 from .contents import BASE_FILE
+from .moved import places_after_move
 from .records import read_record, write_record
 
 _FORMAT_VERSION = 1
@@ -26,13 +27,6 @@ def saved_base_hash(lora: str | Path) -> str | None:
 
 
 def moved_bases(base: str, lora: str | Path) -> list[str]:
-    """The model folders that could be `base`, if it was moved together with the LoRA. The likeliest comes first.
-
-    The end of the old path is looked for in each folder above the LoRA, so `/old/project/runs/sft` is found as
-    `/new/runs/sft` from `/new/runs/grpo/checkpoint-5`.
-    """
-    parts = Path(base).parts
-    endings = [Path(*parts[start:]) for start in range(len(parts) + 1)]
-    above = Path(lora).resolve().parents
-    places = dict.fromkeys(folder / ending for ending in endings if not ending.is_absolute() for folder in above)
+    """The model folders that could be `base`, if it was moved together with the LoRA. The likeliest comes first."""
+    places = dict.fromkeys(places_after_move(base, Path(lora).resolve().parents))
     return [str(place) for place in places if os.path.isfile(place / "config.json") and place != Path(base)]

@@ -62,11 +62,13 @@ def version_1_digests(
 ) -> dict[str, str]:
     """The digests by which a run of 0.1.0 knows its data, if `saved` holds any."""
     digests = {}
+    # 0.1.0 showed every video whole, so a question with clip bounds is not one that it asked.
+    clips = [question.clip for question in questions if question.clip]
     if "data_contents" in saved:
         contents = [(q.id, Path(q.video_path).name, q.question, q.options, q.answer) for q in questions]
-        digests["data_contents"] = digest([*contents, *replies])
+        digests["data_contents"] = digest([*contents, *replies, *clips])
     if "located_questions_hash" in saved:
         described = [{name: getattr(question, name) for name in _VERSION_1_QUESTION} for question in questions]
         lines = sorted(json.dumps(question, default=repr).encode() for question in described)
-        digests["located_questions_hash"] = digest(lines)
+        digests["located_questions_hash"] = digest([*lines, *clips])
     return digests

@@ -1,12 +1,13 @@
 """Find the videos of a run's episodes, also after its project has been moved."""
 
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ...progress import progress
 from ...storage.contents import video_hash
+from ...storage.moved import places_after_move
 from ...storage.records import Record
+from ...video.folders import is_video
 from ..stored import used_files
 
 
@@ -21,16 +22,12 @@ def with_videos_found(episodes: Sequence[Record], folder: Path, videos: str | No
     for episode in progress(episodes, "Finding videos", "episode"):
         question = episode["question"]
         wanted_hash = used.get(question["id"], {}).get("video")
-        candidates = (path for path in _places(question["video_path"], roots) if os.path.exists(path))
+        candidates = (path for path in _places(question["video_path"], roots) if is_video(path))
         path = next((path for path in candidates if wanted_hash in (None, video_hash(path))), None)
         found.append(episode | {"question": question | {"video_path": path}} if path else None)
     return found
 
 
 def _places(path: str, roots: Sequence[Path]) -> Iterator[str]:
-    """Yield the path, and then its end under each root. The longer the end, the likelier it is the same file."""
     yield path
-    parts = Path(path).parts
-    for start in range(1 if os.path.isabs(path) else 0, len(parts)):
-        for root in roots:
-            yield os.path.join(root, *parts[start:])
+    yield from map(str, places_after_move(path, roots))

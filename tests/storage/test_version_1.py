@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 from foveate.env import EnvConfig, InputError
@@ -13,7 +14,9 @@ from foveate.scripts.commands import EVAL_CLASSES
 from foveate.scripts.train import GRPO_CLASSES
 from foveate.sft.dialogues import dialogue_agent, read_dialogues
 from foveate.storage.agent import save_agent, saved_agent
-from foveate.storage.folder import save_identity, saved_identity, sticky_settings
+from foveate.storage.folder import holds_run, save_identity, saved_identity, sticky_settings
+from foveate.storage.identity import input_hashes
+from foveate.storage.records import digest
 from runs import logged, run, unfinished
 
 OLD_AGENT = {"prompts": "v0.1", "plain_prompt": False, "strict_summary": False, "think_token": True}
@@ -119,3 +122,14 @@ def test_the_folder_of_videos_may_precede_the_question_file(data, capsys):
     assert json.loads(capsys.readouterr().out)["video_path"].startswith("/elsewhere/")
     with pytest.raises(SystemExit, match="needs DATA"):
         main(["questions", "--videos", "/elsewhere"])
+
+
+def test_an_old_run_does_not_go_on_with_clips_of_videos_that_it_saw_whole(questions, tmp_path):
+    contents = [(each.id, f"{n}.mp4", each.question, each.options, each.answer) for n, each in enumerate(questions)]
+    saved = {"plugins": [], "output_dir": str(tmp_path), "data_contents": digest(contents)}
+    (tmp_path / "run.json").write_text(json.dumps({"format_version": 1, "config": saved}))
+    settings = saved_identity(tmp_path)
+    assert holds_run(tmp_path, settings | input_hashes(settings, questions))
+    clipped = [replace(questions[0], clip=(0, 5)), *questions[1:]]
+    with pytest.raises(InputError, match="the questions, labels or dialogues have changed"):
+        holds_run(tmp_path, settings | input_hashes(settings, clipped))

@@ -86,10 +86,19 @@ class PackedLM:
         Both are normalized over the tokens that the sampler could draw: those of `Example.allowed` that are not banned.
         `features` has an item for each of `pack.frames`: its pixels if this model `takes_pixels`, else its embedding.
         """
+        return self.logprobs_from(self.reply_states(pack, features, examples), pack, examples, temperature)
+
+    def reply_states(self, pack: Pack, features: list[torch.Tensor], examples: Sequence[Example]) -> torch.Tensor:
+        """The first half of `logprobs`: what the head reads to predict each reply token, as [reply tokens, hidden]."""
         embeddings = features if self.tower is None else self.tower(pack.frames, features)
-        packed = [examples[index] for index in pack.indices]
         rows = np.concatenate([examples[index].predicting_slots(path) for index, path in pack.paths.items()])
-        hidden = self.body.norm(self.read(pack, embeddings)[upload(rows, self.device)])  # [reply tokens, hidden]
+        return self.body.norm(self.read(pack, embeddings)[upload(rows, self.device)])
+
+    def logprobs_from(
+        self, hidden: torch.Tensor, pack: Pack, examples: Sequence[Example], temperature: float
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """The second half of `logprobs`, which takes the pack's `reply_states`."""
+        packed = [examples[index] for index in pack.indices]
         targets = np.concatenate([example.reply for example in packed])
         return token_logprobs(
             hidden,

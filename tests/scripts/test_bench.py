@@ -64,7 +64,7 @@ def test_both_sides_of_grpo_train_on_the_same_tokens(monkeypatch, tmp_path):
         reply_tokens = batch["completion_mask"].sum(1)
         return peer_sizes(batch["prompt_ids"], batch["prompt_mask"].sum(1) + reply_tokens, reply_tokens)
 
-    our_rows = spy(monkeypatch, PackedLM, "logprobs", our_update)
+    our_rows = spy(monkeypatch, PackedLM, "reply_states", our_update)
     peer_rows = spy(monkeypatch, trl.GRPOTrainer, "compute_loss", peer_update)
     work = Workload(SHAPE, tmp_path)
     assert ours.grpo(work, 1)["seconds"] > 0
@@ -79,7 +79,7 @@ def test_both_sides_of_sft_train_on_the_same_tokens(monkeypatch, tmp_path):
         tokens = batch["attention_mask"].sum(1) - 1
         return peer_sizes(batch["input_ids"], tokens, (batch["labels"] != -100).sum(1) - 1)
 
-    our_rows = spy(monkeypatch, PackedLM, "logprobs", our_update)
+    our_rows = spy(monkeypatch, PackedLM, "reply_states", our_update)
     peer_rows = spy(monkeypatch, trl.SFTTrainer, "training_step", peer_update)
     work = Workload(SHAPE, tmp_path)
     assert ours.sft(work, 1)["seconds"] > 0

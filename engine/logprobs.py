@@ -79,7 +79,7 @@ def token_logprobs(
         allowed: The tokens to normalize over. The default is all of them.
         compiled: Whether to compile the elementwise parts.
     """
-    softmax = _Softmax(temperature, allowed, compiled)
+    softmax = ChunkSoftmax(temperature, allowed, compiled)
     return _TokenLogprobs.apply(hidden, weight, bias, targets, softmax)  # pyright: ignore[reportReturnType]
 
 
@@ -96,12 +96,12 @@ class _TokenLogprobs(torch.autograd.Function):
         weight: torch.Tensor,
         bias: torch.Tensor,
         targets: torch.Tensor,
-        softmax: "_Softmax",
+        softmax: "ChunkSoftmax",
     ) -> tuple[torch.Tensor, torch.Tensor]:
         target_scores = hidden.new_empty(len(hidden), dtype=torch.float32)
         other_normalizers = torch.empty_like(target_scores)
         other_entropy = torch.empty_like(target_scores)
-        for rows in _chunks(hidden, weight):
+        for rows in chunks(hidden, weight):
             logits = F.linear(hidden[rows], weight, bias)
             target_scores[rows] = logits.gather(1, targets[rows, None])[:, 0].float() / softmax.temperature
             logits.scatter_(1, targets[rows, None], MASKED_SCORE)
@@ -120,29 +120,41 @@ class _TokenLogprobs(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *output_gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         hidden, weight, bias, targets, normalizers, other_mass = ctx.saved_tensors
-        softmax: _Softmax = ctx.softmax
+        softmax: ChunkSoftmax = ctx.softmax
         scales = output_gradients[0] / softmax.temperature
-        hidden_gradient = torch.zeros_like(hidden, dtype=torch.float32)
-        weight_gradient = torch.zeros_like(weight, dtype=torch.float32) if ctx.needs_input_grad[1] else None
-        for rows in _chunks(hidden, weight):
+        gradients = HeadGradients(hidden, weight, trains_weight=ctx.needs_input_grad[1])
+        for rows in chunks(hidden, weight):
             # The logits become their own gradient, in place: scale * (1 - p) for the target and scale * -p elsewhere.
             logits = F.linear(hidden[rows], weight, bias)
             softmax.to_scaled_probabilities(logits, rows, normalizers, -scales)
             logits.scatter_(1, targets[rows, None], (scales[rows] * other_mass[rows])[:, None].to(logits.dtype))
-
-            for part in _slices(len(weight), _VOCABULARY_SLICE):
-                _add_product(hidden_gradient[rows], logits[:, part], weight[part])
-                if weight_gradient is not None:
-                    _add_product(weight_gradient[part], logits[:, part].T, hidden[rows])
+            gradients.add(rows, logits)
             del logits  # The next chunk's logits need this memory.
+        return *gradients.totals(), None, None, None
 
-        if weight_gradient is not None:
-            weight_gradient = weight_gradient.to(weight.dtype)
-        return hidden_gradient.to(hidden.dtype), weight_gradient, None, None, None
+
+class HeadGradients:
+    """The gradients of a head's input and of its weight, added up in fp32 from those of each chunk of logits."""
+
+    def __init__(self, hidden: torch.Tensor, weight: torch.Tensor, *, trains_weight: bool) -> None:
+        self._hidden = hidden
+        self._weight = weight
+        self._hidden_gradient = torch.zeros_like(hidden, dtype=torch.float32)
+        self._weight_gradient = torch.zeros_like(weight, dtype=torch.float32) if trains_weight else None
+
+    def add(self, rows: slice, logit_gradients: torch.Tensor) -> None:
+        for part in _slices(len(self._weight), _VOCABULARY_SLICE):
+            _add_product(self._hidden_gradient[rows], logit_gradients[:, part], self._weight[part])
+            if self._weight_gradient is not None:
+                _add_product(self._weight_gradient[part], logit_gradients[:, part].T, self._hidden[rows])
+
+    def totals(self) -> tuple[torch.Tensor, torch.Tensor | None]:
+        weight_gradient = None if self._weight_gradient is None else self._weight_gradient.to(self._weight.dtype)
+        return self._hidden_gradient.to(self._hidden.dtype), weight_gradient
 
 
 @dataclass(frozen=True)
-class _Softmax:
+class ChunkSoftmax:
     """The elementwise work on a chunk of logits. `rows` are the chunk's among all tokens, which the vectors hold."""
 
     temperature: float
@@ -151,33 +163,33 @@ class _Softmax:
 
     def measure(self, logits: torch.Tensor, rows: slice, normalizers: torch.Tensor, entropy: torch.Tensor) -> None:
         """Write each row's log-sum-exp and entropy into the two vectors."""
-        function = maybe_compiled(_normalizer_and_entropy, self._compiles(logits))
-        for tokens, block in self._blocks(logits, rows):
-            normalizers[tokens], entropy[tokens] = function(block, self._bitmasks(tokens), self.temperature)
+        function = maybe_compiled(_normalizer_and_entropy, self.compiles(logits))
+        for tokens, block in self.blocks(logits, rows):
+            normalizers[tokens], entropy[tokens] = function(block, self.bitmasks(tokens), self.temperature)
 
     def to_scaled_probabilities(
         self, logits: torch.Tensor, rows: slice, normalizers: torch.Tensor, scales: torch.Tensor
     ) -> None:
         """Overwrite each row with its probabilities times its scale."""
-        function = maybe_compiled(_to_scaled_probabilities, self._compiles(logits))
-        for tokens, block in self._blocks(logits, rows):
+        function = maybe_compiled(_to_scaled_probabilities, self.compiles(logits))
+        for tokens, block in self.blocks(logits, rows):
             # The two slices are copied, as the compiler would guard on a view's base.
             normalizer = varying(normalizers[tokens].clone(), 0)
             scale = varying(scales[tokens].clone(), 0)
-            function(block, self._bitmasks(tokens), self.temperature, normalizer, scale)
+            function(block, self.bitmasks(tokens), self.temperature, normalizer, scale)
 
-    def _compiles(self, logits: torch.Tensor) -> bool:
+    def compiles(self, logits: torch.Tensor) -> bool:
         return self.compiled and len(logits) > 1  # A size of 1 would be compiled apart.
 
-    def _blocks(self, logits: torch.Tensor, rows: slice) -> Iterator[tuple[slice, torch.Tensor]]:
-        if self._compiles(logits):
+    def blocks(self, logits: torch.Tensor, rows: slice) -> Iterator[tuple[slice, torch.Tensor]]:
+        if self.compiles(logits):
             yield rows, varying(logits, 0)
             return
         elements = _CPU_BLOCK if logits.device.type == "cpu" else _GPU_BLOCK
         for part in _slices(len(logits), max(1, elements // logits.shape[1])):
             yield slice(rows.start + part.start, rows.start + part.stop), logits[part]
 
-    def _bitmasks(self, tokens: slice) -> torch.Tensor | None:
+    def bitmasks(self, tokens: slice) -> torch.Tensor | None:
         if self.allowed is None:
             return None
         return varying(self.allowed.bitmasks[self.allowed.index[tokens]], 0)
@@ -220,8 +232,9 @@ def _add_product(total: torch.Tensor, a: torch.Tensor, b: torch.Tensor) -> None:
         total.addmm_(a.float(), b.float())
 
 
-def _chunks(hidden: torch.Tensor, weight: torch.Tensor) -> Iterator[slice]:
-    fitting = _CHUNK_BYTES // (len(weight) * weight.itemsize)
+def chunks(hidden: torch.Tensor, weight: torch.Tensor, models: int = 1) -> Iterator[slice]:
+    """The rows of each chunk, if the logits of so many models are held at once."""
+    fitting = _CHUNK_BYTES // (models * len(weight) * weight.itemsize)
     return _slices(len(hidden), max(128, fitting // 128 * 128))
 
 

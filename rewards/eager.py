@@ -4,7 +4,6 @@ import math
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from numbers import Real
 from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
@@ -15,9 +14,10 @@ from ..errors import InputError
 from ..plugins import look_up
 from ..policy import Trajectory
 from ..settings import Count, NonNegative, Positive, Settings
+from .values import is_finite_number, is_one_for_each_turn
 
-REWARDS: dict[str, Callable[[Trajectory], float]] = {}
-"""Users' own terms, which `reward_funcs` names."""
+REWARDS: dict[str, Callable[[Trajectory], float | Sequence[float]]] = {}
+"""Users' own terms, which `reward_funcs` names. Each gives a number, or one for each turn."""
 _BUILT_IN = ("gain", "summary", "stop", "format", "grounding")
 
 
@@ -85,6 +85,8 @@ class Reward:
     """The weighted, discounted sum."""
     terms: dict[str, float]
     """Each term's sum over the turns, before weight and discount."""
+    by_turn: list[float]
+    """The part of `total` that is paid in each turn."""
 
 
 def margin(logprobs: Sequence[float], question: Question, temperature: float = 1.0) -> float:
@@ -167,8 +169,13 @@ def grounding(trajectory: Trajectory) -> float:
     return iou
 
 
-def own_term(trajectory: Trajectory, name: str) -> float:
-    """Call the user's reward function of that name, and check its value."""
+def in_last_turn(value: float, trajectory: Trajectory) -> list[float]:
+    earlier_turns = [0.0] * (len(trajectory.turns) - 1)
+    return [*earlier_turns, value]
+
+
+def own_term(trajectory: Trajectory, name: str) -> list[float]:
+    """Call the user's reward function of that name, and return its value in each turn."""
     reward_function = look_up(REWARDS, "reward_funcs", name)
     try:
         value = reward_function(trajectory)
@@ -178,9 +185,14 @@ def own_term(trajectory: Trajectory, name: str) -> float:
             f"reward {name} raised {type(error).__name__} on question {trajectory.question.id}, "
             f"at {place.filename}:{place.lineno}: {error}"
         ) from error
-    if not (isinstance(value, Real | np.bool_) and math.isfinite(value)):
-        raise InputError(f"reward {name} gave {value!r} on question {trajectory.question.id}; return a finite number")
-    return float(value)
+    if is_finite_number(value):
+        return in_last_turn(float(value), trajectory)
+    if is_one_for_each_turn(value, trajectory):
+        return [float(each) for each in value]
+    raise InputError(
+        f"reward {name} gave {value!r} on question {trajectory.question.id}; return a finite number, or a list with "
+        f"one for each of the episode's {len(trajectory.turns)} turns"
+    )
 
 
 class _Term(NamedTuple):
@@ -191,25 +203,23 @@ class _Term(NamedTuple):
 
 def eager_reward(trajectory: Trajectory, config: RewardConfig, max_turns: int) -> Reward:
     """Weight each term, discount it by the turn in which it is paid, and add them up."""
-
-    def in_last_turn(value: float) -> list[float]:
-        earlier_turns = [0.0] * (len(trajectory.turns) - 1)
-        return [*earlier_turns, value]
-
     terms = {
         "gain": _Term(config.gain_weight, confidence_gain(trajectory, config)),
-        "summary": _Term(config.summary_weight, in_last_turn(summary_adequacy(trajectory))),
-        "stop": _Term(config.stop_weight, in_last_turn(early_stop(trajectory, config, max_turns))),
-        "format": _Term(config.format_weight, in_last_turn(valid_format(trajectory))),
+        "summary": _Term(config.summary_weight, in_last_turn(summary_adequacy(trajectory), trajectory)),
+        "stop": _Term(config.stop_weight, in_last_turn(early_stop(trajectory, config, max_turns), trajectory)),
+        "format": _Term(config.format_weight, in_last_turn(valid_format(trajectory), trajectory)),
     }
     if config.grounding_weight:
-        terms["grounding"] = _Term(config.grounding_weight, in_last_turn(grounding(trajectory)))
+        terms["grounding"] = _Term(config.grounding_weight, in_last_turn(grounding(trajectory), trajectory))
     own_weights = config.reward_weights or [1.0] * len(config.reward_funcs)
     for name, weight in zip(config.reward_funcs, own_weights):
-        terms[name] = _Term(weight, in_last_turn(own_term(trajectory, name)))
+        terms[name] = _Term(weight, own_term(trajectory, name))
 
-    discounted = []
+    discounted = []  # [terms, turns]
     for term in terms.values():
-        for turn, value in enumerate(term.values):
-            discounted.append(term.weight * config.gamma**turn * value)
-    return Reward(total=sum(discounted), terms={name: sum(term.values) for name, term in terms.items()})
+        discounted.append([term.weight * config.gamma**turn * value for turn, value in enumerate(term.values)])
+    return Reward(
+        total=sum(value for values in discounted for value in values),
+        terms={name: sum(term.values) for name, term in terms.items()},
+        by_turn=[sum(values) for values in zip(*discounted)],
+    )

@@ -11,19 +11,20 @@ from ..engine.device import upload
 from ..engine.packing import Pack
 from ..env import Question, VideoEnv
 from ..errors import InputError
-from ..evaluation import trajectory_record
 from ..policy import SamplingConfig, Trajectory, roll_out
-from ..rewards import Reward, RewardConfig, eager_reward
-from ..storage.records import Record
+from ..rewards import RewardConfig, eager_reward
 from ..training.faults import Fault
 from ..training.metrics import Metrics
 from ..training.models import TrainingModels
-from ..training.ranks import gather_dicts, print_on_rank0
+from ..training.ranks import gather, print_on_rank0
+from ..training.schedule import Schedule
 from ..training.stage import Batch
-from .advantages import group_advantages
-from .collapse import CollapseWatch, first_summaries, looks, summary_variety
+from .advantages import ScoredEpisode, turn_advantages
+from .collapse import CollapseWatch
 from .config import GrpoConfig
-from .loss import clipped_loss, kl_estimate
+from .episode_log import episode_record, measure_episodes, measure_summaries
+from .loss import LOSSES, BatchSize, ReplyTokens, probability_ratios
+from .reference import ExactKl, KlTerm, SampledKl
 
 Group = list[Trajectory]
 """The episodes of one question."""
@@ -31,39 +32,27 @@ Group = list[Trajectory]
 _MAX_SAMPLER_GAP = {torch.float32: 1e-3, torch.bfloat16: 0.05}
 
 
-@dataclass(frozen=True)
-class ScoredEpisode:
-    trajectory: Trajectory
-    reward: Reward
-    advantage: float
-
-    def record(self) -> Record:
-        return trajectory_record(self.trajectory) | {
-            "episode": self.trajectory.episode,
-            "reward": self.reward.total,
-            "reward_terms": self.reward.terms,
-            "advantage": self.advantage,
-        }
-
-
 @dataclass(kw_only=True)
 class GrpoBatch(Batch):
-    """Each turn is an example: a prompt and the reply that was sampled. These fields are indexed like `examples`."""
+    """Each turn is an example: a prompt and the reply that was sampled. The lists are indexed like `examples`."""
 
+    beta: float
+    kl: KlTerm | None = None
+    """None if there is no reference model."""
     advantages: list[float] = field(default_factory=list)
-    """Every turn has the advantage of its episode."""
+    loss_weights: list[float] = field(default_factory=list)
+    """The weight of a turn's tokens in the loop's mean over all tokens. With the default `loss_type` it is 1."""
     sampler_logprobs: list[Sequence[float]] = field(default_factory=list)
     """What the sampler reported for each reply token. They only measure `sampler_gap`, and are not in the loss."""
     old_logprobs: dict[int, torch.Tensor] = field(default_factory=dict)
     """The denominator of the ratio. The batch's first update computes them, and later updates use them again."""
-    reference_logprobs: dict[int, torch.Tensor] = field(default_factory=dict)
-    """The reference model's, for the KL term. These too are computed in the first update."""
 
-    def add(self, episode: ScoredEpisode) -> None:
-        for turn in episode.trajectory.turns:
+    def add(self, trajectory: Trajectory, advantages: Sequence[float], loss_weight: float) -> None:
+        for turn, advantage in zip(trajectory.turns, advantages):
             assert turn.completion.example is not None
             self.examples.append(turn.completion.example)
-            self.advantages.append(episode.advantage)
+            self.advantages.append(advantage)
+            self.loss_weights.append(loss_weight)
             self.sampler_logprobs.append(turn.completion.logprobs)
 
 
@@ -79,6 +68,8 @@ class Grpo:
         self.rewards = rewards
         self.items_per_batch = config.questions_per_step
         self.updates_per_batch = config.num_iterations
+        self._loss = LOSSES[config.loss_type]
+        self._schedule = Schedule.of(self)
         self._writes_summaries = bool(VideoEnv(questions, models.policy.env_config).memory.form)
         self._collapse_watch = CollapseWatch(models.policy.env_config)
 
@@ -87,19 +78,28 @@ class Grpo:
         groups = self.sample(number, items)
         self.models.policy.prefetch([self.questions[item] for item in next_items])
 
-        batch = GrpoBatch()
-        scored = []
+        batch = GrpoBatch(beta=self.config.beta * self._schedule.annealing(number))
+        scored_groups = []
         for item, group in zip(items, groups):
             episodes, fault = self.score(group)
-            scored.append(episodes)
+            scored_groups.append(episodes)
+            batch.metrics.add("error_rate", len(group) - len(episodes), len(group))
             if fault:
                 batch.faults[item] = fault
-            for episode in episodes:
-                batch.add(episode)
-        batch.metrics = self._measure(groups, scored)
-        if scored and self._logs_episodes(number):
-            first_group = scored[0]
-            batch.episodes = [episode.record() for episode in first_group]
+
+        batch_returns, size = self._over_all_ranks(scored_groups)
+        for group in scored_groups:
+            advantages = turn_advantages(group, self.config.advantage_func, self.config.scale_rewards, batch_returns)
+            for episode, episode_advantages in zip(group, advantages):
+                divisor = self._loss.divisor(size, _reply_tokens(episode))
+                batch.add(episode.trajectory, episode_advantages, loss_weight=size.tokens / divisor)
+            measure_episodes(group, advantages, batch.metrics)
+            if group is scored_groups[0] and self._logs_episodes(number):
+                batch.episodes = list(map(episode_record, group, advantages))
+
+        batch.kl = self._kl_term(batch)
+        if self._writes_summaries:
+            measure_summaries(groups, batch.metrics)
         return batch
 
     def sample(self, number: int, items: Sequence[int]) -> list[Group]:
@@ -122,42 +122,42 @@ class Grpo:
         return [sorted(groups[question.id], key=lambda trajectory: trajectory.episode) for question in questions]
 
     def score(self, group: Group) -> tuple[list[ScoredEpisode], Fault | None]:
-        """The reward and the advantage of each episode that did not end in an error, and the first such error."""
+        """The reward of each episode that did not end in an error, and the first such error."""
         finished = [trajectory for trajectory in group if trajectory.error is None]
         max_turns = self.models.policy.env_config.max_turns
         try:
             rewards = [eager_reward(trajectory, self.rewards, max_turns) for trajectory in finished]
         except InputError as error:  # A user's own reward has failed on this question.
             return [], Fault.of(group[0].question, error)
-        advantages = group_advantages([reward.total for reward in rewards], self.config.scale_rewards)
-        episodes = [
-            ScoredEpisode(trajectory, reward, advantage)
-            for trajectory, reward, advantage in zip(finished, rewards, advantages.tolist())
-        ]
+        episodes = [ScoredEpisode(trajectory, reward) for trajectory, reward in zip(finished, rewards)]
         return episodes, _first_fault(group)
 
     def loss(
         self, batch: GrpoBatch, pack: Pack, features: list[torch.Tensor], first_update: bool, metrics: Metrics
     ) -> torch.Tensor:
-        """The clipped loss plus the KL term, summed over the reply tokens of one micro-batch.
+        """The policy's loss plus the KL term, summed over the reply tokens of one micro-batch.
 
         `pack` holds some of the batch's turns, and `features` their frames. Every tensor below has one value for each
         reply token of those turns, end to end.
         """
         config = self.config
-        models = self.models
+        lm = self.models.lm
+        stopwatch = self.models.policy.stopwatch
         turns = pack.indices
         lengths = [len(batch.examples[turn].reply) for turn in turns]
         token_count = sum(lengths)
 
-        if models.reference and first_update:
-            with torch.no_grad(), models.policy.stopwatch("reference"):
-                reference_logprobs, _ = models.reference.logprobs(pack, features, batch.examples, config.temperature)
-            batch.reference_logprobs.update(zip(turns, reference_logprobs.split(lengths)))
+        def for_each_token(turn_values: Sequence[float]) -> torch.Tensor:
+            return upload(np.repeat([turn_values[turn] for turn in turns], lengths), lm.device, torch.float32)
 
-        # `models.lm` is the model that is being trained, so this is the pass that has gradients.
-        with models.policy.stopwatch("forward"):
-            logprobs, entropy = models.lm.logprobs(pack, features, batch.examples, config.temperature)
+        if batch.kl and first_update:
+            with torch.no_grad(), stopwatch("reference"):
+                batch.kl.run_reference(pack, features)
+
+        # `lm` is the model that is being trained, so this is the pass that has gradients.
+        with stopwatch("forward"):
+            states = lm.reply_states(pack, features, batch.examples)
+            logprobs, entropy = lm.logprobs_from(states, pack, batch.examples, config.temperature)
         metrics.add("entropy", entropy.sum(), token_count)
 
         if first_update:
@@ -167,18 +167,20 @@ class Grpo:
             gaps = logprobs.detach() - upload(sampler_logprobs, logprobs.device, torch.float32)
             metrics.add("sampler_gap", gaps.abs().sum(), token_count)
 
-        turn_advantages = [batch.advantages[turn] for turn in turns]
-        advantages = upload(np.repeat(turn_advantages, lengths), logprobs.device, torch.float32)
         old_logprobs = torch.cat([batch.old_logprobs[turn] for turn in turns])
-        losses, is_clipped = clipped_loss(logprobs, old_logprobs, advantages, config.epsilon)
+        ratios = probability_ratios(logprobs, old_logprobs, lengths, config.importance_sampling_level)
+        tokens = ReplyTokens(logprobs, ratios, advantages=for_each_token(batch.advantages))
+        # By default `token_losses` is `clipped_loss`.
+        losses, is_clipped = self._loss.token_losses(tokens, config.epsilon, config.epsilon_high)
         metrics.add("clip_rate", is_clipped.sum(), token_count)
 
-        if models.reference:
-            reference_logprobs = torch.cat([batch.reference_logprobs[turn] for turn in turns])
-            kl = kl_estimate(logprobs, reference_logprobs)
+        if batch.kl:
+            with stopwatch("forward"):
+                kl = batch.kl.divergences(pack, states, logprobs)
             metrics.add("kl", kl.sum(), token_count)
-            losses = losses + config.beta * kl
-        return losses.sum()
+            metrics.add("beta", batch.beta)
+            losses = losses + batch.beta * kl
+        return (losses * for_each_token(batch.loss_weights)).sum()
 
     def check(self, step: int, means: Mapping[str, float]) -> None:
         """Stop if the sampler and the trainer disagree, and warn of a policy that is not learning the method."""
@@ -199,18 +201,25 @@ class Grpo:
         for warning in self._collapse_watch.note(means):
             print_on_rank0(warning)
 
-    def _measure(self, groups: Sequence[Group], scored: Sequence[Sequence[ScoredEpisode]]) -> Metrics:
-        metrics = Metrics()
-        for group, episodes in zip(groups, scored):
-            metrics.add("error_rate", len(group) - len(episodes), len(group))
-            for episode in episodes:
-                _measure_episode(episode, metrics)
-        if self._writes_summaries:
-            own = {group[0].question.id: first_summaries(group) for group in groups}
-            variety = summary_variety(gather_dicts(own))
-            if variety is not None:
-                metrics.add("summary_variety", variety)
-        return metrics
+    def _over_all_ranks(self, groups: Sequence[Sequence[ScoredEpisode]]) -> tuple[list[float], BatchSize]:
+        """The return of every episode of the batch, and the batch's size."""
+        own = [(episode.reward.total, _reply_tokens(episode)) for group in groups for episode in group]
+        episodes = [episode for part in gather(own) for episode in part]
+        env = self.models.policy.env_config
+        size = BatchSize(
+            episodes=len(episodes),
+            tokens=sum(tokens for _, tokens in episodes),
+            max_episode_tokens=env.max_turns * env.max_new_tokens,
+        )
+        return [total for total, _ in episodes], size
+
+    def _kl_term(self, batch: GrpoBatch) -> KlTerm | None:
+        reference = self.models.reference
+        if reference is None:
+            return None
+        if self.config.kl_type == "exact":
+            return ExactKl(self.models.lm, reference, batch.examples, self.config.temperature)
+        return SampledKl(reference, batch.examples, self.config.temperature)
 
     def _logs_episodes(self, number: int) -> bool:
         """Whether batch `number` holds an update whose index is a multiple of `trajectory_steps`."""
@@ -226,18 +235,6 @@ def _first_fault(group: Group) -> Fault | None:
     return None
 
 
-def _measure_episode(episode: ScoredEpisode, metrics: Metrics) -> None:
-    trajectory = episode.trajectory
-    metrics.add("reward", episode.reward.total)
-    for name, value in episode.reward.terms.items():
-        metrics.add(f"reward/{name}", value)
-    metrics.add("abs_advantage", abs(episode.advantage))
-    metrics.add("accuracy", trajectory.correct)
-    metrics.add("turns", len(trajectory.turns))
-    metrics.add("frames", trajectory.frames)
-    metrics.add("look_rate", bool(looks(trajectory)))
-    if trajectory.looked_inside is not None:
-        metrics.add("looked_inside", trajectory.looked_inside)
-    for turn in trajectory.turns:
-        metrics.add("invalid_rate", not turn.valid)
-        metrics.add("reply_tokens", turn.completion.reply_tokens)
+def _reply_tokens(episode: ScoredEpisode) -> int:
+    examples = [turn.completion.example for turn in episode.trajectory.turns]
+    return sum(len(example.reply) for example in examples if example)

@@ -12,7 +12,17 @@ from .records import digest
 SETTINGS_VERSION = 2
 """The version of `foveate.json` and `run.json`."""
 VERSION_1_TRAINING = {"constrain": False, "load_best_model_at_end": False}
-VERSION_1_GRPO = {"scale_rewards": "group"}
+VERSION_1_GRPO = {
+    "advantage_func": "group_mean",
+    "scale_rewards": "group",
+    "loss_type": "dapo",
+    "importance_sampling_level": "token",
+    "epsilon_high": None,
+    "kl_type": "sampled",
+    "anneal_to": 1.0,
+    "anneal_start": 0.25,
+    "anneal_end": 0.5,
+}
 VERSION_1_DATA = {"data_seed": None, "data_weights": [], "skip_bad_rows": False, "ignore_fields": []}
 _VERSION_1_QUESTION = (
     "id",

@@ -57,3 +57,7 @@ class TrainConfig(Settings):
     report_to: tuple[str, ...] = ()
     """Trackers, such as wandb or tensorboard."""
     run_name: str | None = None
+
+    def annealing(self, share_done: float) -> float:
+        """A further factor on the scheduler's learning rate, once that share of the batches is done. GRPO has one."""
+        return 1.0

@@ -69,6 +69,10 @@ class Schedule:
         """What is done at intervals is also done after the last step."""
         return step % interval == 0 or step == self.steps
 
+    def annealing(self, batch: int) -> float:
+        """The factor on the learning rate, and on GRPO's beta, in all steps of a batch."""
+        return self.config.annealing(batch / self.batches)
+
     def learning_rates(self, optimizer: torch.optim.Optimizer) -> Callable[[int], float]:
         """The learning rate as a function of the step, so that resuming restores no scheduler."""
         config = self.config
@@ -76,7 +80,12 @@ class Schedule:
         warmup_steps = int(warmup) if warmup >= 1 else math.ceil(warmup * self.steps)
         scheduler: Any = get_scheduler(config.lr_scheduler_type, optimizer, warmup_steps, self.steps)
         factor = scheduler.lr_lambdas[0]
-        return lambda step: config.learning_rate * factor(step - 1)
+
+        def learning_rate(step: int) -> float:
+            batch = (step - 1) // self.updates_per_batch
+            return config.learning_rate * factor(step - 1) * self.annealing(batch)
+
+        return learning_rate
 
 
 @lru_cache(maxsize=3)

@@ -7,8 +7,7 @@ from foveate.env import Question
 from foveate.errors import InputError
 from foveate.policy import Completion, Trajectory, Turn
 from foveate.rewards import REWARDS, RewardConfig, eager_reward, margin
-from foveate.rl.advantages import group_advantages
-from foveate.rl.loss import clipped_loss, kl_estimate
+from foveate.rl.loss import ReplyTokens, clipped_loss, kl_estimate
 from foveate.scripts.arguments import parse, read_config
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -100,14 +99,21 @@ def test_looking_beats_guessing():
     assert total([0, 0, 0]) / 3 + total([0, 0, 0], answer="A") * 2 / 3 > 1.1 * guess
 
 
-def test_advantages_by_hand():
-    assert group_advantages([1, 2, 6], "group") == pytest.approx([x / (7**0.5 + 1e-4) for x in (-2, -1, 3)])
-    assert group_advantages([0.1] * 3, "group").tolist() == [0, 0, 0]
+def test_a_users_reward_for_each_turn_is_discounted_by_its_turn(monkeypatch):
+    monkeypatch.setitem(REWARDS, "own", lambda trajectory: [1, 2, 4])
+    config = RewardConfig(reward_funcs=("own",), reward_weights=(3,), gamma=0.5, stop_beta=0)
+    reward = eager_reward(episode([0, 0, 0]), config, 4)
+    assert reward.terms["own"] == 7
+    assert reward.by_turn == pytest.approx([3, 3, 3 + 0.25 * 1.1])
+    assert reward.total == pytest.approx(sum(reward.by_turn))
+    with pytest.raises(InputError, match=r"gave \[1, 2, 4\] on question q.*one for each of the episode's 2 turns"):
+        eager_reward(episode([0, 0]), config, 4)
 
 
 def test_clipped_loss_by_hand():
     logprobs = torch.tensor([1.5, 1.5, 0.5, 0.5, 1.0]).log().requires_grad_()
-    losses, clipped = clipped_loss(logprobs, torch.zeros(5), torch.tensor([2.0, -2, 2, -2, 3]), 0.2)
+    tokens = ReplyTokens(logprobs, logprobs.exp(), advantages=torch.tensor([2.0, -2, 2, -2, 3]))
+    losses, clipped = clipped_loss(tokens, 0.2, None)
     losses.sum().backward()
     assert losses.tolist() == pytest.approx([-2.4, 3, -1, 1.6, -3])
     assert clipped.tolist() == [True, False, False, True, False]

@@ -1,4 +1,4 @@
-"""Advantages, the watch for collapse, and GRPO called from Python."""
+"""The watch for collapse, and GRPO called from Python."""
 
 from dataclasses import replace
 
@@ -9,7 +9,6 @@ from foveate.errors import InputError
 from foveate.policy import ModelConfig
 from foveate.policy.local import LocalPolicy
 from foveate.rewards import RewardConfig
-from foveate.rl.advantages import group_advantages
 from foveate.rl.collapse import CollapseWatch, summary_variety
 from foveate.rl.config import GrpoConfig
 from foveate.rl.run import train_grpo
@@ -17,13 +16,6 @@ from foveate.storage.records import read_records
 from foveate.tasks import DataConfig
 from launched import scripted
 from runs import grpo_stage, logged
-
-
-def test_a_tiny_difference_in_return_gives_a_tiny_advantage():
-    returns = [1.0, 1.0, 0.99, 0.99]
-    assert group_advantages(returns) == pytest.approx([0.005, 0.005, -0.005, -0.005])
-    assert abs(group_advantages(returns, "group")).min() > 0.8
-    assert GrpoConfig(output_dir="").scale_rewards == "none"
 
 
 def test_summary_variety_by_hand():

@@ -22,6 +22,8 @@ from runs import logged, run, unfinished
 OLD_AGENT = {"prompts": "v0.1", "plain_prompt": False, "strict_summary": False, "think_token": True}
 OLD_FLAGS = " ".join(f"--{key} {value}" for key, value in OLD_AGENT.items())
 SINCE = {*OLD_AGENT, "scale_rewards", "load_best_model_at_end", "check", "guided", "embedding_dir", "embedding_gb"}
+SINCE |= {"advantage_func", "loss_type", "importance_sampling_level", "epsilon_high", "kl_type"}
+SINCE |= {"anneal_to", "anneal_start", "anneal_end"}
 
 
 def as_version_1(path, also_new=()):

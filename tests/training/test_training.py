@@ -3,6 +3,7 @@
 import json
 import re
 
+import numpy as np
 import pytest
 import torch
 from foveate.engine.loading import load_model
@@ -10,7 +11,6 @@ from foveate.env import EnvConfig, VideoEnv
 from foveate.errors import InputError
 from foveate.policy import ModelConfig, load_policy
 from foveate.rewards import RewardConfig, eager_reward
-from foveate.rl.advantages import group_advantages
 from foveate.sft.config import SftConfig
 from foveate.sft.dialogues import read_dialogues
 from foveate.sft.sft import Sft
@@ -59,8 +59,9 @@ def test_grpo_gradient_is_that_of_the_formula_on_the_sampled_tokens(
             model.model.language_model.norm.weight.mul_(0.9)
     losses = []
     for group in stage.sample(0, Schedule.of(stage).items_of(0)):
-        returns = [eager_reward(trajectory, RewardConfig(), 4).total for trajectory in group]
-        for trajectory, advantage in zip(group, group_advantages(returns, scale_rewards)):
+        returns = np.array([eager_reward(trajectory, RewardConfig(), 4).total for trajectory in group])
+        deviation = returns.std(ddof=1) + 1e-4 if scale_rewards == "group" else 1
+        for trajectory, advantage in zip(group, (returns - returns.mean()) / deviation):
             env = VideoEnv([trajectory.question], ENV, stage.models.policy.cost)
             observation, _ = env.reset()
             for turn in trajectory.turns:

@@ -15,15 +15,18 @@ from ...errors import InputError
 from ...process import configure_process
 from ...settings import Count, Natural, Settings
 from ..arguments import parse
+from . import learning
+from .learning import Learning
 
 _PEERS = {"grpo": "TRL GRPOTrainer", "sft": "TRL SFTTrainer", "evaluate": "transformers generate"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Bench(Settings):
-    name: Literal["all", "grpo", "sft", "eval", "video", "scaling", "count"]
-    """grpo, sft, eval or video, each against a peer; all, for those four; scaling, for growth in time and memory; or
-    count, for the FLOPs and memory of the GPU's GRPO cases, on any machine."""
+    name: Literal["all", "grpo", "sft", "eval", "video", "scaling", "count", "learning"]
+    """grpo, sft, eval or video, each against a peer; all, for those four; scaling, for growth in time and memory;
+    count, for the FLOPs and memory of the GPU's GRPO cases, on any machine; or learning, for the episodes and seconds
+    that the demo's tasks take to learn, against plain GRPO."""
     output_dir: str = "runs/bench"
     cases: tuple[str, ...] = ()
     """Default: all that suit this machine."""
@@ -38,7 +41,7 @@ class Bench(Settings):
 
 
 def main(argv: Sequence[str]) -> None:
-    [bench] = parse("foveate bench", [Bench], argv, positional=["name"])
+    bench, learning_config = parse("foveate bench", [Bench, Learning], argv, positional=["name"])
     out = Path(bench.output_dir)
     out.mkdir(parents=True, exist_ok=True)
     names = ["grpo", "sft", "eval", "video"] if bench.name == "all" else [bench.name]
@@ -46,13 +49,15 @@ def main(argv: Sequence[str]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         for name in names:
             blank = {"format_version": 1, "bench": name, "seconds": None, "peer": None, "peer_seconds": None}
-            for record in _records(bench, name, Path(folder)):
+            for record in _records(bench, learning_config, name, Path(folder)):
                 records.append(blank | record)
                 (out / "results.json").write_text(json.dumps(records, indent=2) + "\n")
                 print(f"{name} {record['case']}: {_headline(records[-1])}", flush=True)
 
 
 def _headline(record: dict[str, Any]) -> str:
+    if record["bench"] == "learning":
+        return learning.headline(record)
     if "skipped" in record:
         return f"skipped, as {record['skipped']}"
     if "pflop" in record:
@@ -64,7 +69,10 @@ def _headline(record: dict[str, Any]) -> str:
     return f"{ours:.3g} s; {record['peer']} {peer:.3g} s; {peer / ours:.2f}x"
 
 
-def _records(bench: Bench, name: str, folder: Path) -> Iterator[dict[str, Any]]:
+def _records(bench: Bench, learning_config: Learning, name: str, folder: Path) -> Iterator[dict[str, Any]]:
+    if name == "learning":
+        yield from learning.run(learning_config, bench.cases, Path(bench.output_dir, "learning"), _in_new_process)
+        return
     if name == "video":
         from . import video
 

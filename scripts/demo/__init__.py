@@ -19,7 +19,7 @@ from ...tasks.splits import with_swapped_videos
 from .. import train
 from ..arguments import parse
 from ..commands import Output
-from .data import write_data, write_model
+from .stages import DemoStages
 from .tasks import TASKS
 
 
@@ -39,24 +39,15 @@ class Demo(Output):
 def main(argv: Sequence[str]) -> None:
     [demo] = parse("foveate demo", [Demo], argv)
     out = Path(demo.output_dir)
-    task = TASKS[demo.task]
     require_free(out)
-    (out / "init").mkdir(parents=True)
-    # The tiny tower encodes a frame sooner than the store would find it.
-    common = ["--seed", str(demo.seed), "--use_cpu", "--embedding_gb", "0"]
-    sft = ["--config", task.sft_config, "--model", f"{out}/init", "--data", f"{out}/data/dialogues.jsonl"]
-    sft += ["--output_dir", f"{out}/sft", *common]
-    grpo = ["--config", task.grpo_config, "--model", f"{out}/sft", "--data", f"{out}/data/train.jsonl"]
-    grpo += ["--output_dir", f"{out}/grpo", *common]
-    *_, env = parse("demo", train.SFT_CLASSES, sft)
+    stages = DemoStages(demo.task, out, demo.seed)
 
     print("1/4 Writing videos and a tiny Qwen2.5-VL")
-    test, dialogues = write_data(out / "data", task, env, demo.seed)
-    write_model(out / "init", task, env, dialogues, demo.seed)
+    test = stages.write_inputs()
     print("2/4 SFT: a teacher who does not know the cue shows the format")
-    train.sft(sft)
+    train.sft(stages.sft_flags)
     print("3/4 GRPO: the policy learns where to look")
-    train.grpo(grpo)
+    train.grpo(stages.grpo_flags)
     print("4/4 Evaluating on held-out videos")
     compare(out, test)
     if demo.task == "mixed":

@@ -9,8 +9,9 @@ from foveate.env import EnvConfig
 from foveate.env.protocol import answer_reply
 from foveate.policy import ModelConfig, load_policy, roll_out
 from foveate.rewards import margins
-from foveate.scripts import demo, train
+from foveate.scripts import train
 from foveate.scripts.cli import main
+from foveate.scripts.demo import stages
 from foveate.sft.dialogues import write_dialogues
 from foveate.sft.teacher import teach
 from foveate.storage.agent import save_agent
@@ -30,7 +31,7 @@ def test_the_reward_rises_from_random_weights_and_no_reply_is_malformed(qwen, qu
 
 
 def test_the_demo_goes_from_no_files_to_its_tables(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(demo, "write_data", partial(demo.write_data, videos=2))
+    monkeypatch.setattr(stages, "write_data", partial(stages.write_data, videos=2))
     for stage in ("sft", "grpo"):
         shortened = partial(lambda real, argv: real([*argv, "--max_steps", "3"]), getattr(train, stage))
         monkeypatch.setattr(train, stage, shortened)

@@ -1,8 +1,10 @@
 """The exact KL divergence, from chunks of logits, against a dense computation."""
 
+from functools import cache, partial
+
 import pytest
 import torch
-from foveate.engine import logprobs
+from foveate.engine import divergence, logprobs
 from foveate.engine.divergence import Prediction, token_divergences
 from foveate.engine.logprobs import AllowedTokens
 
@@ -79,3 +81,20 @@ def test_only_a_chunk_of_qwens_logits_exists_at_once(monkeypatch):
     assert all(tensor.shape in shapes for tensor in divergences.grad_fn.saved_tensors)
     divergences.sum().backward()
     assert 2 * max(sizes) <= logprobs._CHUNK_BYTES
+
+
+def test_it_compiles_once_for_any_number_of_tokens(monkeypatch):
+    traced = cache(partial(torch.compile, backend="aot_eager", fullgraph=True))
+    monkeypatch.setattr(divergence, "maybe_compiled", lambda function, on: traced(function) if on else function)
+
+    def results(tokens, compiled):
+        policy = prediction(0, tokens=tokens)
+        options = {"temperature": 0.9, "allowed": masks(tokens)[0], "compiled": compiled}
+        divergences = token_divergences(policy, prediction(1, tokens=tokens), **options)
+        return divergences, *torch.autograd.grad(divergences.sum(), policy[:2])
+
+    results(4, compiled=True)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        for tokens in (1, 2, 300):
+            torch.testing.assert_close(results(tokens, compiled=True), results(tokens, compiled=False))
+    torch.compiler.reset()

@@ -3,10 +3,9 @@
 from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
 
 from .device import maybe_compiled, varying
-from .logprobs import AllowedTokens, ChunkSoftmax, HeadGradients, chunks, masked
+from .logprobs import AllowedTokens, ChunkSoftmax, HeadGradients, chunks, head_logits, masked
 
 
 class Prediction(NamedTuple):
@@ -17,7 +16,7 @@ class Prediction(NamedTuple):
     bias: torch.Tensor  # [vocabulary], a constant
 
     def logits(self, rows: slice) -> torch.Tensor:
-        return F.linear(self.hidden[rows], self.weight, self.bias)
+        return head_logits(self.hidden[rows], self.weight, self.bias)
 
 
 def token_divergences(

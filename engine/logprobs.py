@@ -9,6 +9,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from .cpu import fast_products
 from .device import maybe_compiled, upload, varying
 from .sequences import Example
 
@@ -58,6 +59,12 @@ def masked(scores: torch.Tensor, bitmasks: torch.Tensor | None) -> torch.Tensor:
     return torch.where(bits.flatten(1)[:, : scores.shape[1]].bool(), scores, MASKED_SCORE)
 
 
+def head_logits(hidden: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
+    """On a CPU this product gains from oneDNN. The two of the backward pass would lose, as it copies their operands."""
+    with fast_products(hidden.device, hidden.dtype, compiled=False):
+        return F.linear(hidden, weight, bias)
+
+
 def token_logprobs(
     hidden: torch.Tensor,
     weight: torch.Tensor,
@@ -102,7 +109,7 @@ class _TokenLogprobs(torch.autograd.Function):
         other_normalizers = torch.empty_like(target_scores)
         other_entropy = torch.empty_like(target_scores)
         for rows in chunks(hidden, weight):
-            logits = F.linear(hidden[rows], weight, bias)
+            logits = head_logits(hidden[rows], weight, bias)
             target_scores[rows] = logits.gather(1, targets[rows, None])[:, 0].float() / softmax.temperature
             logits.scatter_(1, targets[rows, None], MASKED_SCORE)
             softmax.measure(logits, rows, other_normalizers, other_entropy)
@@ -125,7 +132,7 @@ class _TokenLogprobs(torch.autograd.Function):
         gradients = HeadGradients(hidden, weight, trains_weight=ctx.needs_input_grad[1])
         for rows in chunks(hidden, weight):
             # The logits become their own gradient, in place: scale * (1 - p) for the target and scale * -p elsewhere.
-            logits = F.linear(hidden[rows], weight, bias)
+            logits = head_logits(hidden[rows], weight, bias)
             softmax.to_scaled_probabilities(logits, rows, normalizers, -scales)
             logits.scatter_(1, targets[rows, None], (scales[rows] * other_mass[rows])[:, None].to(logits.dtype))
             gradients.add(rows, logits)

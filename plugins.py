@@ -1,4 +1,4 @@
-"""Users' own Python files, which add entries to `TOOLS`, `MEMORIES`, `READERS` or `REWARDS`."""
+"""Users' own Python files, which add entries to `TOOLS`, `MEMORIES`, `READERS`, `REWARDS`, `ADVANTAGES` or `LOSSES`."""
 
 import importlib.util
 import sys
@@ -18,7 +18,7 @@ class Plugins(Settings):
     """This is not an agent setting, because a checkpoint may be a stranger's: it names its tools, but never code."""
 
     plugins: tuple[str, ...] = ()
-    """Python files that define your own tools, memories, readers or rewards. They are run."""
+    """Python files that define your own tools, memories, readers, rewards, advantages or losses. They are run."""
 
 
 def load_plugins(files: Iterable[str]) -> None:

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 import torch.nn.functional as F
-from transformers import AttentionInterface
 
 from .device import upload, varying
 
@@ -21,7 +20,6 @@ Attend = Callable[[torch.Tensor, torch.Tensor, torch.Tensor, float], torch.Tenso
 Segment = tuple[int, np.ndarray]
 """The number of its tokens, and its path."""
 
-IMPLEMENTATION = "foveate"
 _CPU_QUERIES = 192
 """Most queries in one call on a CPU. A call computes all their pairs with its keys, the masked ones included."""
 
@@ -43,7 +41,7 @@ class FlashSegments(NamedTuple):
     query_starts: torch.Tensor
     key_starts: torch.Tensor
     longest: torch.Tensor
-    """Most queries and keys in a segment. It stays on the host, as a tensor so that the compiler ignores its values."""
+    """Bounds on a segment's queries and keys. It stays on the host, as a tensor so that the compiler ignores them."""
     causal: bool
 
     @staticmethod
@@ -53,11 +51,13 @@ class FlashSegments(NamedTuple):
         keys = None  # A tower's windows see themselves alone, in order, so they have nothing to gather.
         if causal:
             keys = varying(upload(np.concatenate([path for _, path in segments]), device), 0)
+        # With a bound of 1, FlashAttention would regroup the heads and change to its kernel for decoding.
+        most_queries = max(2, int(query_counts.max()))
         return FlashSegments(
             keys=keys,
             query_starts=varying(upload(query_counts.cumsum(), device, torch.int32), 0),
             key_starts=varying(upload(key_counts.cumsum(), device, torch.int32), 0),
-            longest=torch.tensor([int(query_counts.max()), int(key_counts.max())]),
+            longest=torch.tensor([most_queries, int(key_counts.max())]),
             causal=causal,
         )
 
@@ -268,36 +268,3 @@ def _flash_backward_shapes(grad: torch.Tensor, saved: list[torch.Tensor], *_: An
 @_look_up.register_fake
 def _look_up_shape(q: torch.Tensor, *_: Any) -> torch.Tensor:
     return q.new_empty(q.shape)
-
-
-class CacheWrite(NamedTuple):
-    """One layer's cache, and the slots into which the new keys and values go."""
-
-    keys: torch.Tensor  # [slots, kv_heads, head_dim]
-    values: torch.Tensor
-    slots: torch.Tensor
-
-
-def _attention(
-    module: Any,
-    query: torch.Tensor,
-    key: torch.Tensor,
-    value: torch.Tensor,
-    attention_mask: None,
-    *,
-    scaling: float,
-    attend: Attend,
-    write: CacheWrite | None,
-    **_: Any,
-) -> tuple[torch.Tensor, None]:
-    """What transformers' attention modules call, with tensors of [1, heads, tokens, head_dim]."""
-    q, k, v = (x[0].transpose(0, 1) for x in (query, key, value))
-    if write is not None:
-        write.keys[write.slots] = k
-        write.values[write.slots] = v
-        k = write.keys
-        v = write.values
-    return attend(q, k, v, scaling)[None], None
-
-
-AttentionInterface.register(IMPLEMENTATION, _attention)

@@ -1,8 +1,7 @@
-"""The language model's fast forward pass, on transformers' own layers."""
+"""The language model's fast forward pass, on transformers' own modules."""
 
 import copy
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, Final
 
 import numpy as np
@@ -10,9 +9,10 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from ..errors import InputError
-from .attention import IMPLEMENTATION, Attend, CacheWrite, plan_attention
+from .attention import Attend, plan_attention
 from .cpu import fast_products
 from .device import maybe_compiled, upload, varying
+from .layer import CacheWrite, Rotation, run_layer
 from .logprobs import AllowedTokens, token_logprobs
 from .models.families import Family
 from .packing import Pack
@@ -31,12 +31,6 @@ _NORMALIZER_ROWS = 128
 """Rows of logits that `exact_logprobs` holds at once."""
 
 
-def _run_layer(
-    layer: Any, x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor, attend: Attend, write: CacheWrite | None
-) -> torch.Tensor:
-    return layer(x, position_embeddings=(cos, sin), attend=attend, write=write)
-
-
 class PackedLM:
     """Sampler, trainer and reference all run through this class, and so ban the same tokens."""
 
@@ -52,7 +46,6 @@ class PackedLM:
         self.body = network.get_submodule(family.language_model)
         self.head = network.lm_head
         self.config = self.body.config
-        self.config._attn_implementation = IMPLEMENTATION
         self.head_dim = self.body.layers[0].self_attn.head_dim
         self.device = self.head.weight.device
         self.dtype = self.head.weight.dtype
@@ -92,7 +85,7 @@ class PackedLM:
         """The first half of `logprobs`: what the head reads to predict each reply token, as [reply tokens, hidden]."""
         embeddings = features if self.tower is None else self.tower(pack.frames, features)
         rows = np.concatenate([examples[index].predicting_slots(path) for index, path in pack.paths.items()])
-        return self.body.norm(self.read(pack, embeddings)[upload(rows, self.device)])
+        return self.body.norm(self.read(pack, embeddings, rows))
 
     def logprobs_from(
         self, hidden: torch.Tensor, pack: Pack, examples: Sequence[Example], temperature: float
@@ -110,8 +103,13 @@ class PackedLM:
             compiled=self.compiled,
         )
 
-    def read(self, pack: Pack, embeddings: list[torch.Tensor], cache: Cache | None = None) -> torch.Tensor:
-        """The last layer's output for a pack's tokens: [tokens, hidden]."""
+    def read(
+        self, pack: Pack, embeddings: list[torch.Tensor], rows: np.ndarray, cache: Cache | None = None
+    ) -> torch.Tensor:
+        """The last layer's output at some of a pack's text tokens, which `rows` counts from its first: [rows, hidden].
+
+        With a cache, all the tokens' keys and values go into their slots, and paths may lead to other slots.
+        """
         positions = np.concatenate(pack.positions, 1)
         if positions.max() >= self.max_position:
             raise InputError(f"this model takes at most {self.max_position} tokens; set max_tokens below that")
@@ -119,50 +117,62 @@ class PackedLM:
         additions = []
         if embeddings:
             no_rows = np.empty(0, np.int64)  # A trained tower gives an empty embedding for a pack with no frames.
-            rows = upload(np.concatenate([no_rows, *pack.frame_rows]), self.device)
+            frame_rows = upload(np.concatenate([no_rows, *pack.frame_rows]), self.device)
             # Qwen3-VL's embeddings are wider than the input. The rest is added to the first layers' outputs.
             inputs, *deepstack = torch.cat(embeddings).split(x.shape[1], 1)
-            x = x.index_copy(0, rows, inputs)
-            additions = [(rows, part[None]) for part in deepstack]
-        attend = plan_attention(pack.segments, True, self.device, self.dtype, self.compiled)
-        slots = torch.arange(pack.start, pack.stop, device=self.device)
-        return self.run(x, upload(positions, self.device), attend, cache, slots, additions)
-
-    def run(
-        self,
-        x: torch.Tensor,
-        positions: torch.Tensor,
-        attend: Attend,
-        cache: Cache | None,
-        slots: torch.Tensor,
-        additions: Sequence[tuple[torch.Tensor, torch.Tensor]] = (),
-    ) -> torch.Tensor:
-        """All layers. With a cache, the tokens' keys go into its `slots`, and `attend` reads from it.
-
-        `additions` holds, for each of the first layers, some rows of its output and what is added to them.
-        """
-        x = x[None].clone()  # The compiler guards on a view's base, which later layers' inputs lack.
+            x = x.index_copy(0, frame_rows, inputs)
+            additions = [(frame_rows, part) for part in deepstack]
         if torch.is_grad_enabled():
             x.requires_grad_()  # Under LoRA the input needs no gradient, and the first layer would be compiled apart.
+        rotation = self._rotation(x, upload(positions, self.device))
+        writes = self._writes(cache, torch.arange(pack.start, pack.stop, device=self.device))
+
+        attend = plan_attention(pack.segments, True, self.device, self.dtype, self.compiled)
+        last = len(self.body.layers) - 1
+        for index in range(last):
+            x = self._layer_output(index, self.compiled, varying(x, 0), rotation, attend, writes[index])
+            if index < len(additions):
+                x = x.index_add(0, *additions[index])
+
+        # The last layer has so little to do that a compilation of its own would not pay.
+        queries = np.unique(rows) if len(rows) else np.zeros(1, np.int64)  # Attention takes no empty list.
+        attend = plan_attention(pack.segments_of(queries), True, self.device, self.dtype, False)
+        output = self._layer_output(last, False, x, rotation, attend, writes[last], upload(queries, self.device))
+        return output[upload(queries.searchsorted(rows), self.device)]
+
+    def decode(
+        self, tokens: torch.Tensor, positions: torch.Tensor, attend: Attend, cache: Cache, slots: torch.Tensor
+    ) -> torch.Tensor:
+        """The logits after one more token of each sequence. Its keys and values go into its slot of the cache."""
+        x = self.body.embed_tokens(tokens)
+        rotation = self._rotation(x, positions.expand(self.family.position_axes, -1))
+        for index, write in enumerate(self._writes(cache, slots)):
+            x = self._layer_output(index, self.compiled, varying(x, 0), rotation, attend, write)
+        return self.logits(x)
+
+    def _rotation(self, x: torch.Tensor, positions: torch.Tensor) -> Rotation:
         if len(positions) > 1:
             positions = positions[:, None]  # M-RoPE takes [axes, batch, tokens].
         # `rotary` is a shallow copy, whose ZeRO-3 hooks work only on the original. Calling `forward` skips them.
-        cos, sin = (varying(table, 1) for table in self.rotary.forward(x, positions))
-        for index, layer in enumerate(self.body.layers):
-            write = CacheWrite(*cache[index], varying(slots, 0)) if cache else None
-            call = partial(self._layer_output, layer, cos=cos, sin=sin, attend=attend, write=write)
-            if index < self.checkpointed_layers and torch.is_grad_enabled():
-                x = checkpoint(call, varying(x, 1), use_reentrant=False, preserve_rng_state=False)  # pyright: ignore
-            else:
-                x = call(varying(x, 1))
-            if index < len(additions):
-                x = x.index_add(1, *additions[index])
-        return x[0]
+        tables = self.rotary.forward(x, positions)  # Each is [1, tokens, head_dim].
+        # `detach` hides that the result is a view, on whose base the compiler would guard.
+        return Rotation(*(varying(table[0, :, None].detach(), 0) for table in tables))
 
-    def _layer_output(self, layer: Any, x: torch.Tensor, **inputs: Any) -> torch.Tensor:
-        """A checkpointed layer calls this again in the backward pass, so the choice of kernels is made inside it."""
-        with fast_products(self.device, self.dtype, self.compiled):
-            return maybe_compiled(_run_layer, self.compiled)(layer, x, **inputs)
+    def _writes(self, cache: Cache | None, slots: torch.Tensor) -> Sequence[CacheWrite | None]:
+        if cache is None:
+            return [None] * len(self.body.layers)
+        slots = varying(slots, 0)
+        return [CacheWrite(keys, values, slots) for keys, values in cache]
+
+    def _layer_output(self, index: int, compiled: bool, x: torch.Tensor, *inputs: Any) -> torch.Tensor:
+        def run(x: torch.Tensor) -> torch.Tensor:
+            # A checkpointed layer runs again in the backward pass, so the choice of kernels is made in here.
+            with fast_products(self.device, self.dtype, compiled):
+                return maybe_compiled(run_layer, compiled)(self.body.layers[index], x, *inputs)
+
+        if index < self.checkpointed_layers and torch.is_grad_enabled():
+            return checkpoint(run, x, use_reentrant=False, preserve_rng_state=False)  # pyright: ignore
+        return run(x)
 
     def logits(self, output: torch.Tensor) -> torch.Tensor:
         """Next-token logits from rows of the last layer's output, with banned tokens out of reach."""

@@ -60,6 +60,19 @@ class Pack:
         self.stop += count
         return path
 
+    def segments_of(self, rows: np.ndarray) -> list[Segment]:
+        """The segments in which only these tokens are queries. `rows` ascend, and count from the pack's first token."""
+        ends = np.cumsum([count for count, _ in self.segments])
+        owners = ends.searchsorted(rows, side="right")
+        ends_run = np.append((np.diff(rows) > 1) | (np.diff(owners) > 0), True)
+        lasts = np.flatnonzero(ends_run)
+        segments = []
+        for last, count in zip(lasts, np.diff(lasts, prepend=-1)):
+            _, path = self.segments[owners[last]]
+            later_tokens = ends[owners[last]] - 1 - rows[last]
+            segments.append((int(count), path[: len(path) - later_tokens]))
+        return segments
+
 
 def pack(sequences: Sequence[Tokens], budget: int, *, cached: bool = False) -> list[Pack]:
     """Split the tree into packs of about `budget` tokens.

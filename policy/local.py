@@ -28,7 +28,7 @@ _HEAD_START = 48
 
 
 class LocalPolicy(Policy):
-    """Batches whatever its episodes have pending. It takes over `network`, whose attention it replaces."""
+    """Batches whatever its episodes have pending."""
 
     def __init__(
         self, network: Any, processor: Any, config: ModelConfig, env_config: EnvConfig, *, frozen_tower: bool = True

@@ -55,9 +55,12 @@ def _bytes_per_token(lm: PackedLM, checkpointed: int) -> float:
     """Activations kept for the backward pass, and the working space of the layer that is running."""
     hidden = lm.config.hidden_size
     inner = lm.config.intermediate_size
-    layer = 5.5 * hidden + 2 * inner if lm.compiled else 14 * hidden + 4 * inner
+    uncompiled_layer = 14 * hidden + 4 * inner
+    layer = 5.5 * hidden + 2 * inner if lm.compiled else uncompiled_layer
     kept = len(lm.body.layers) - checkpointed
-    return lm.dtype.itemsize * (kept * layer + checkpointed * hidden + 3 * layer)
+    # The last layer is never compiled. It takes this much more if every token belongs to a reply.
+    last_layer = uncompiled_layer - layer
+    return lm.dtype.itemsize * (kept * layer + checkpointed * hidden + 3 * layer + last_layer)
 
 
 def _fixed_bytes(lm: PackedLM) -> int:

@@ -147,6 +147,7 @@ class SmolVLM(Family):
     example = "HuggingFaceTB/SmolVLM2-2.2B-Instruct"
     language_model = "model.text_model"
     vision_tower = ("model.vision_model", "model.connector")
+    text_models = ("qwen2", "qwen3", "llama")
 
     @property
     def image_kwargs(self) -> dict[str, Any]:

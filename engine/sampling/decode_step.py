@@ -90,10 +90,8 @@ class DecodeStep:
         steps = torch.where(rows == self.spare_row, 0, self.step)
         lengths, positions = self.prompts[:, rows] + steps
         attend = plan_lookup(self.table, rows, lengths + 1, self.lm.head_dim, self.lm.compiled)
-        x = self.lm.body.embed_tokens(self.tokens[: self._batch])
-        positions = positions.expand(self.lm.family.position_axes, -1)
         new_slots = self.table[rows, lengths].long()
-        return self.lm.logits(self.lm.run(x, positions, attend, self.cache, new_slots))
+        return self.lm.decode(self.tokens[: self._batch], positions, attend, self.cache, new_slots)
 
     def _zeros(self, *shape: int) -> torch.Tensor:
         return torch.zeros(shape, dtype=torch.long, device=self.lm.device)

@@ -110,8 +110,8 @@ class Sampler:
                 continue
             with self.frame_loader.stopwatch("prefill"):
                 inside = (wanted_slots >= each.start) & (wanted_slots < each.stop)
-                rows = upload(wanted_slots[inside] - each.start, self.lm.device)
-                outputs.append(self.lm.read(each, loaded.of(each), decode_step.cache)[rows])
+                rows = wanted_slots[inside] - each.start
+                outputs.append(self.lm.read(each, loaded.of(each), rows, decode_step.cache))
         return errors or torch.cat(outputs)
 
     def _score(self, probes: Sequence[Example], outputs: torch.Tensor, rows: np.ndarray) -> list[float]:

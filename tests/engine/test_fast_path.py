@@ -25,6 +25,10 @@ def replies(trajectories):
     return {(t.question.id, t.episode): [turn.completion.example.reply for turn in t.turns] for t in trajectories}
 
 
+def text(token, length):
+    return Tokens(np.full(length, token), np.tile(np.arange(length), (3, 1)), ())
+
+
 @pytest.mark.parametrize(("budget", "tower"), [(90, "frozen"), (8192, "trained")])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_logprobs_margins_and_gradients_equal_plain_transformers(request, tmp_path, family, budget, tower):
@@ -136,9 +140,6 @@ def test_a_wave_fits_its_cache_though_probes_share_nothing_with_prompts(qwen, mo
     reserve = policy.sampler._reserve
     monkeypatch.setattr(policy.sampler, "_reserve", lambda needed: reserved.append(needed) or reserve(needed))
 
-    def text(token, length):
-        return Tokens(np.full(length, token), np.tile(np.arange(length), (3, 1)), ())
-
     jobs = [
         Job(prompt=text(20 + number, 10), max_new_tokens=tokens, probes=[Example(text(40 + number, 100), [60, 61])])
         for number, tokens in enumerate([2, 2, 45, 2, 2])
@@ -179,3 +180,18 @@ def test_packs_hold_each_prefix_once_and_attend_as_the_dense_mask_does(sequences
         expected = (q[:, 0] @ k[:, 0].T).masked_fill(~dense, -torch.inf).softmax(-1) @ v[:, 0]
         attend = PaddedSegments.plan(each.segments, True, q.device, q.dtype)
         assert torch.allclose(attend(q, k, v, 1.0)[:, 0], expected, atol=1e-5)
+        rows = np.unique(np.random.default_rng(budget).integers(len(each), size=len(each)))
+        attend = PaddedSegments.plan(each.segments_of(rows), True, q.device, q.dtype)
+        assert torch.allclose(attend(q[rows], k, v, 1.0)[:, 0], expected[rows], atol=1e-5)
+
+
+def test_the_last_layer_gives_only_keys_and_values_for_tokens_that_are_not_read(qwen):
+    lm = cpu_policy(qwen).lm
+    last = lm.body.layers[-1]
+    seen = {}
+    for name in ("self_attn.q_proj", "self_attn.k_proj", "mlp"):
+        last.get_submodule(name).register_forward_pre_hook(lambda _, args, name=name: seen.update({name: len(args[0])}))
+    example = Example(text(20, 50), [30, 31, 32])
+    [only] = pack([example.inputs], 100)
+    lm.logprobs(only, [], [example])
+    assert seen == {"self_attn.q_proj": 3, "self_attn.k_proj": 52, "mlp": 3}

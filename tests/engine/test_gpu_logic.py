@@ -18,7 +18,7 @@ from torch.nn.attention.bias import causal_lower_right
 
 def varlen_attention(q, k, v, query_starts, key_starts, max_q, max_k, causal, scale):
     """FlashAttention's contract, one segment at a time."""
-    assert (max_q, max_k) == (query_starts.diff().max(), key_starts.diff().max())
+    assert (max_q, max_k) == (max(2, query_starts.diff().max()), key_starts.diff().max())
     assert query_starts.dtype == key_starts.dtype == torch.int32
     outputs = []
     splits = (x.split(starts.diff().tolist()) for x, starts in ((q, query_starts), (k, key_starts), (v, key_starts)))

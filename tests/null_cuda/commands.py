@@ -15,7 +15,7 @@ from pathlib import Path
 from unittest import mock
 
 import torch
-from foveate.engine.language_model import _run_layer
+from foveate.engine.layer import run_layer
 from foveate.engine.sampling.sampler import Sampler
 from foveate.env.protocol import answer_reply, select_reply
 from foveate.scripts.cli import main
@@ -78,7 +78,7 @@ def run(command):
         "counts": take_counts(),
         "plain_passes": plain.call_count,
         # How often the language model's layer has been compiled in this process so far.
-        "layer_variants": len(torch._dynamo.eval_frame._debug_get_cache_entry_list(_run_layer)),
+        "layer_variants": len(torch._dynamo.eval_frame._debug_get_cache_entry_list(run_layer)),
     }
 
 

@@ -1,0 +1,78 @@
+"""A layer of a Llama, Qwen2 or Qwen3 language model, run on its own modules.
+
+The stock forward pass gives an output for every token. Here only the tokens that are read need one.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+from transformers.models.llama.modeling_llama import rotate_half
+
+from .attention import Attend
+
+
+class Rotation(NamedTuple):
+    """The rotary embedding of each token's position."""
+
+    cos: torch.Tensor  # [tokens, 1, head_dim]
+    sin: torch.Tensor
+
+    def __call__(self, x: torch.Tensor) -> torch.Tensor:
+        return x * self.cos + rotate_half(x) * self.sin
+
+
+class CacheWrite(NamedTuple):
+    """One layer's cache, and the slots into which the new keys and values go."""
+
+    keys: torch.Tensor  # [slots, kv_heads, head_dim]
+    values: torch.Tensor
+    slots: torch.Tensor
+
+
+def run_layer(
+    layer: Any,
+    x: torch.Tensor,
+    rotation: Rotation,
+    attend: Attend,
+    write: CacheWrite | None,
+    rows: torch.Tensor | None = None,
+) -> torch.Tensor:
+    """The layer's output for `x`, which is [tokens, hidden].
+
+    If `rows` are given, only they get an output, and `attend` takes only their queries. The other tokens give keys and
+    values, which are a small part of a layer's work.
+    """
+    attention = layer.self_attn
+    normed = layer.input_layernorm(x)
+    k, v = _keys_and_values(attention, attention.k_proj(normed), attention.v_proj(normed), rotation, write)
+    if rows is not None:
+        x = x[rows]
+        normed = normed[rows]
+        rotation = Rotation(rotation.cos[rows], rotation.sin[rows])
+    x = x + _attended(attention, attention.q_proj(normed), k, v, rotation, attend)
+    return x + layer.mlp(layer.post_attention_layernorm(x))
+
+
+def _keys_and_values(
+    attention: Any, k: torch.Tensor, v: torch.Tensor, rotation: Rotation, write: CacheWrite | None
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """What the queries look at, given the projections' outputs. With a cache, that is all of the cache."""
+    k = k.unflatten(1, (-1, attention.head_dim))
+    v = v.unflatten(1, (-1, attention.head_dim))
+    if hasattr(attention, "k_norm"):  # Only Qwen3 normalizes keys and queries.
+        k = attention.k_norm(k)
+    k = rotation(k)
+    if write is None:
+        return k, v
+    write.keys[write.slots] = k
+    write.values[write.slots] = v
+    return write.keys, write.values
+
+
+def _attended(
+    attention: Any, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, rotation: Rotation, attend: Attend
+) -> torch.Tensor:
+    q = q.unflatten(1, (-1, attention.head_dim))
+    if hasattr(attention, "q_norm"):
+        q = attention.q_norm(q)
+    return attention.o_proj(attend(rotation(q), k, v, attention.scaling).flatten(1))

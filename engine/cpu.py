@@ -17,9 +17,14 @@ _LEAST_MULTIPLICATIONS = 2**21
 """For a smaller product, the copies to and from oneDNN's tensors cost more than they save."""
 
 
-def fast_products(device: torch.device, dtype: torch.dtype, compiled: bool) -> AbstractContextManager[Any]:
-    """Within this context, the linear layers of an fp32 model on a CPU run on oneDNN, and so do their gradients."""
-    is_suited = device.type == "cpu" and dtype == torch.float32 and not compiled
+def fast_products(
+    device: torch.device, dtype: torch.dtype, compiled: bool, rows: int = _LEAST_ROWS
+) -> AbstractContextManager[Any]:
+    """Within this context, the linear layers of an fp32 model on a CPU run on oneDNN, and so do their gradients.
+
+    The context slows every other operation a little, which a caller with few `rows` is spared by giving their number.
+    """
+    is_suited = device.type == "cpu" and dtype == torch.float32 and not compiled and rows >= _LEAST_ROWS
     has_wide_vectors = torch.backends.cpu.get_cpu_capability() == "AVX512"
     if is_suited and has_wide_vectors and torch.backends.mkldnn.is_available():
         return _OneDnnLinears()

@@ -12,10 +12,11 @@ from ..errors import InputError
 from .attention import Attend, plan_attention
 from .cpu import fast_products
 from .device import maybe_compiled, upload, varying
-from .layer import CacheWrite, Rotation, run_layer
+from .layer import CacheWrite, Rotation, decode_layer, run_layer
 from .logprobs import AllowedTokens, token_logprobs
 from .models.families import Family
 from .packing import Pack
+from .projections import LayerProjections
 from .sequences import Example
 from .vision.tower import VisionTower
 
@@ -141,14 +142,23 @@ class PackedLM:
         return output[upload(queries.searchsorted(rows), self.device)]
 
     def decode(
-        self, tokens: torch.Tensor, positions: torch.Tensor, attend: Attend, cache: Cache, slots: torch.Tensor
+        self,
+        tokens: torch.Tensor,
+        positions: torch.Tensor,
+        attend: Attend,
+        cache: Cache,
+        slots: torch.Tensor,
+        projections: Sequence[LayerProjections],
     ) -> torch.Tensor:
         """The logits after one more token of each sequence. Its keys and values go into its slot of the cache."""
         x = self.body.embed_tokens(tokens)
+        addend = torch.zeros_like(x)
         rotation = self._rotation(x, positions.expand(self.family.position_axes, -1))
-        for index, write in enumerate(self._writes(cache, slots)):
-            x = self._layer_output(index, self.compiled, varying(x, 0), rotation, attend, write)
-        return self.logits(x)
+        run = maybe_compiled(decode_layer, self.compiled)
+        with fast_products(self.device, self.dtype, self.compiled, rows=len(tokens)):
+            for layer, fused, write in zip(self.body.layers, projections, self._writes(cache, slots)):
+                x, addend = run(layer, fused, varying(x, 0), varying(addend, 0), rotation, attend, write)
+        return self.logits(x + addend)
 
     def _rotation(self, x: torch.Tensor, positions: torch.Tensor) -> Rotation:
         if len(positions) > 1:
@@ -176,7 +186,7 @@ class PackedLM:
 
     def logits(self, output: torch.Tensor) -> torch.Tensor:
         """Next-token logits from rows of the last layer's output, with banned tokens out of reach."""
-        with fast_products(self.device, self.dtype, self.compiled):
+        with fast_products(self.device, self.dtype, self.compiled, rows=len(output)):
             return torch.nn.functional.linear(self.body.norm(output), self.head.weight, self.bias)
 
     def exact_logprobs(self, output: torch.Tensor, rows: np.ndarray, targets: np.ndarray) -> torch.Tensor:

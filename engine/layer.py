@@ -1,6 +1,7 @@
 """A layer of a Llama, Qwen2 or Qwen3 language model, run on its own modules.
 
-The stock forward pass gives an output for every token. Here only the tokens that are read need one.
+The stock forward pass gives an output for every token. Here only the tokens that are read need one, and decoding
+needs fewer kernels.
 """
 
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ import torch
 from transformers.models.llama.modeling_llama import rotate_half
 
 from .attention import Attend
+from .projections import LayerProjections
 
 
 class Rotation(NamedTuple):
@@ -51,6 +53,29 @@ def run_layer(
         rotation = Rotation(rotation.cos[rows], rotation.sin[rows])
     x = x + _attended(attention, attention.q_proj(normed), k, v, rotation, attend)
     return x + layer.mlp(layer.post_attention_layernorm(x))
+
+
+def decode_layer(
+    layer: Any,
+    projections: LayerProjections,
+    x: torch.Tensor,
+    addend: torch.Tensor,
+    rotation: Rotation,
+    attend: Attend,
+    write: CacheWrite,
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """`run_layer` in as few kernels as may be, because a decoding step's kernels are so short that their number counts.
+
+    The input is `x + addend`, and the output is the sum of the two results. Left to the next layer, that addition
+    joins the kernel of its norm.
+    """
+    attention = layer.self_attn
+    x = x + addend
+    q, k, v = projections.query_key_value(layer.input_layernorm(x))
+    k, v = _keys_and_values(attention, k, v, rotation, write)
+    x = x + _attended(attention, q, k, v, rotation, attend)
+    gate, up = projections.gate_up(layer.post_attention_layernorm(x))
+    return x, layer.mlp.down_proj(layer.mlp.act_fn(gate) * up)
 
 
 def _keys_and_values(

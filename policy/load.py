@@ -83,9 +83,11 @@ def _load(config: ModelConfig, env_config: EnvConfig, key_variable: str) -> Poli
 def _load_local(config: ModelConfig, env_config: EnvConfig) -> Policy:
     from ..engine.loading import load_model
     from ..engine.lora import Lora, merge_lora
+    from ..engine.projections import join_projections
     from .local import LocalPolicy
 
     network, processor = load_model(config)
     if isinstance(network, Lora):
         network = merge_lora(network)
+    join_projections(network)
     return LocalPolicy(network.requires_grad_(False), processor, config, env_config)

@@ -18,6 +18,7 @@ from ..engine.loading.files import ADAPTER_CONFIG, ModelFiles
 from ..engine.lora import Lora, merge_lora, merged_bias, merged_weight
 from ..engine.models.families import Family, family_of
 from ..engine.out_of_memory import memory_advice
+from ..engine.projections import join_projections
 from ..env import EnvConfig
 from ..errors import InputError
 from ..policy import ModelConfig
@@ -63,6 +64,7 @@ class TrainingModels:
         if isinstance(model, Lora) and config.use_peft is False:
             model = merge_lora(model)
         _freeze_untrained(model, family, config)
+        join_projections(_network(model))  # The twins share the new memory.
         reference = _frozen_twin(_network(model), copy_trained=True) if with_reference else None
         if config.use_peft and not isinstance(model, Lora):
             model = _with_lora(model, family, config)
@@ -95,6 +97,8 @@ class TrainingModels:
             with torch.no_grad(), memory_advice("copying the weights for sampling", "the model's size"):
                 for changing in self._changing:
                     changing.sampler_weight.data = _current_value(changing.trained_module, changing.name)
+                merged = {each.sampler_weight for each in self._changing if isinstance(each.trained_module, LoraLayer)}
+                join_projections(self.policy.lm.network, among=merged)
             yield self.policy
         finally:
             self.policy.release()

@@ -10,6 +10,7 @@ import torch
 from ..attention import plan_lookup
 from ..device import upload, varying
 from ..language_model import PackedLM
+from ..projections import LayerProjections
 
 
 class Capacity(NamedTuple):
@@ -37,6 +38,7 @@ class DecodeStep:
         self.spare_row = capacity.rows
         self.spare_slot = capacity.slots
         self.cache = lm.new_cache(capacity.slots + 1)
+        self.projections = [LayerProjections.of(layer) for layer in lm.body.layers]
         self.table = varying(self._zeros(capacity.rows + 1, capacity.width).int(), 0, 1)
         self.prompts = self._zeros(2, capacity.rows + 1)  # Each prompt's length, and the position after it.
         self.tokens = self._zeros(self.bucket(capacity.rows))
@@ -91,7 +93,7 @@ class DecodeStep:
         lengths, positions = self.prompts[:, rows] + steps
         attend = plan_lookup(self.table, rows, lengths + 1, self.lm.head_dim, self.lm.compiled)
         new_slots = self.table[rows, lengths].long()
-        return self.lm.decode(self.tokens[: self._batch], positions, attend, self.cache, new_slots)
+        return self.lm.decode(self.tokens[: self._batch], positions, attend, self.cache, new_slots, self.projections)
 
     def _zeros(self, *shape: int) -> torch.Tensor:
         return torch.zeros(shape, dtype=torch.long, device=self.lm.device)

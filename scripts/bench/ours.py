@@ -4,6 +4,7 @@ import statistics
 import tempfile
 from typing import Any
 
+from ...engine.projections import join_projections
 from ...policy.local import LocalPolicy
 from ...rewards import RewardConfig
 from ...rl.config import GrpoConfig
@@ -38,6 +39,7 @@ def sft(work: Workload, steps: int) -> dict[str, Any]:
 
 def evaluate(work: Workload, steps: int) -> dict[str, Any]:
     network, processor = work.model()
+    join_projections(network)
     policy = LocalPolicy(network.requires_grad_(False), processor, work.model_config, work.shape.env_config)
     _script(policy, work)
     seconds = []

@@ -15,7 +15,7 @@ from pathlib import Path
 from unittest import mock
 
 import torch
-from foveate.engine.layer import run_layer
+from foveate.engine.layer import decode_layer, run_layer
 from foveate.engine.sampling.sampler import Sampler
 from foveate.env.protocol import answer_reply, select_reply
 from foveate.scripts.cli import main
@@ -60,6 +60,10 @@ def plain_zeros(model, inputs, reply, *_, **__):
     return torch.zeros(len(reply), device=model.device) * sum(weights)
 
 
+def variants(function):
+    return len(torch._dynamo.eval_frame._debug_get_cache_entry_list(function))
+
+
 def run(command):
     error = None
     with (
@@ -78,7 +82,7 @@ def run(command):
         "counts": take_counts(),
         "plain_passes": plain.call_count,
         # How often the language model's layer has been compiled in this process so far.
-        "layer_variants": len(torch._dynamo.eval_frame._debug_get_cache_entry_list(run_layer)),
+        "layer_variants": sum(map(variants, (run_layer, decode_layer))),
     }
 
 

@@ -32,6 +32,10 @@ _NORMALIZER_ROWS = 128
 """Rows of logits that `exact_logprobs` holds at once."""
 
 
+def _writes(cache: Cache, slots: torch.Tensor) -> list[CacheWrite]:
+    return [CacheWrite(keys, values, varying(slots, 0)) for keys, values in cache]
+
+
 class PackedLM:
     """Sampler, trainer and reference all run through this class, and so ban the same tokens."""
 
@@ -105,11 +109,16 @@ class PackedLM:
         )
 
     def read(
-        self, pack: Pack, embeddings: list[torch.Tensor], rows: np.ndarray, cache: Cache | None = None
+        self,
+        pack: Pack,
+        embeddings: list[torch.Tensor],
+        rows: np.ndarray,
+        cache: Cache | None = None,
+        slots: np.ndarray | None = None,
     ) -> torch.Tensor:
         """The last layer's output at some of a pack's text tokens, which `rows` counts from its first: [rows, hidden].
 
-        With a cache, all the tokens' keys and values go into their slots, and paths may lead to other slots.
+        With a cache, all the tokens' keys and values go into their `slots`, and paths may lead to other slots.
         """
         positions = np.concatenate(pack.positions, 1)
         if positions.max() >= self.max_position:
@@ -126,7 +135,9 @@ class PackedLM:
         if torch.is_grad_enabled():
             x.requires_grad_()  # Under LoRA the input needs no gradient, and the first layer would be compiled apart.
         rotation = self._rotation(x, upload(positions, self.device))
-        writes = self._writes(cache, torch.arange(pack.start, pack.stop, device=self.device))
+        writes = [None] * len(self.body.layers)
+        if cache is not None and slots is not None:
+            writes = _writes(cache, upload(slots, self.device))
 
         attend = plan_attention(pack.segments, True, self.device, self.dtype, self.compiled)
         last = len(self.body.layers) - 1
@@ -156,7 +167,7 @@ class PackedLM:
         rotation = self._rotation(x, positions.expand(self.family.position_axes, -1))
         run = maybe_compiled(decode_layer, self.compiled)
         with fast_products(self.device, self.dtype, self.compiled, rows=len(tokens)):
-            for layer, fused, write in zip(self.body.layers, projections, self._writes(cache, slots)):
+            for layer, fused, write in zip(self.body.layers, projections, _writes(cache, slots)):
                 x, addend = run(layer, fused, varying(x, 0), varying(addend, 0), rotation, attend, write)
         return self.logits(x + addend)
 
@@ -167,12 +178,6 @@ class PackedLM:
         tables = self.rotary.forward(x, positions)  # Each is [1, tokens, head_dim].
         # `detach` hides that the result is a view, on whose base the compiler would guard.
         return Rotation(*(varying(table[0, :, None].detach(), 0) for table in tables))
-
-    def _writes(self, cache: Cache | None, slots: torch.Tensor) -> Sequence[CacheWrite | None]:
-        if cache is None:
-            return [None] * len(self.body.layers)
-        slots = varying(slots, 0)
-        return [CacheWrite(keys, values, slots) for keys, values in cache]
 
     def _layer_output(self, index: int, compiled: bool, x: torch.Tensor, *inputs: Any) -> torch.Tensor:
         def run(x: torch.Tensor) -> torch.Tensor:

@@ -60,6 +60,11 @@ class Pack:
         self.stop += count
         return path
 
+    def moved_to(self, slots: np.ndarray) -> "Pack":
+        """This pack with slot i replaced by `slots[i]` in every path. `start` and `stop` then index `slots`."""
+        segments = [(count, slots[path]) for count, path in self.segments]
+        return replace(self, segments=segments, paths={index: slots[path] for index, path in self.paths.items()})
+
     def segments_of(self, rows: np.ndarray) -> list[Segment]:
         """The segments in which only these tokens are queries. `rows` ascend, and count from the pack's first token."""
         ends = np.cumsum([count for count, _ in self.segments])

@@ -1,7 +1,9 @@
 """A transformers model as a policy."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from itertools import islice
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -21,10 +23,11 @@ from ..engine.vision.tower import VisionTower
 from ..env import EnvConfig, Question, VideoError, video_of
 from .base import Policy
 from .config import ModelConfig
-from .trajectory import Completion, Request
+from .scheduling import run_in_rounds
+from .trajectory import Completion, Episode, Request, Result, Trajectory
 
 _HEAD_START = 48
-"""Frames that are decoded while the prompts are rendered."""
+"""Frames that are decoded while the prompts are rendered, or wait for their prefill."""
 
 
 class LocalPolicy(Policy):
@@ -46,6 +49,7 @@ class LocalPolicy(Policy):
         store = open_store(config, tower) if frozen_tower else None
         self.frame_loader = FrameLoader(tower, self.stopwatch, store)
         self.sampler = Sampler(self.lm, self.frame_loader, self.renderer, config)
+        self._promised: dict[Job, tuple[Request, Future[Result]]] = {}
 
     @property
     def embedding_store(self) -> EmbeddingStore | None:
@@ -71,16 +75,55 @@ class LocalPolicy(Policy):
         super().release()
         self.sampler.release()
 
-    def complete(self, requests: Sequence[Request]) -> list[Completion | VideoError]:
-        frames = (frame for request in requests for frame in request.observation.frames)
+    def complete(self, requests: Sequence[Request]) -> list[Result]:
+        futures = self.submit(requests)
+        try:
+            for future in futures:
+                while not future.done():
+                    self._proceed()
+            return [future.result() for future in futures]
+        finally:
+            for future in futures:
+                future.cancel()
+            self._withdraw_cancelled()
+
+    def submit(self, requests: Sequence[Request]) -> list[Future[Result]]:
+        """Queue the requests. Their results come only while `complete` or `run` is at work."""
+        observations = [self._promised[job][0].observation for job in self.sampler.waiting]
+        observations += [request.observation for request in requests]
+        frames = (frame for observation in observations for frame in observation.frames)
         self.frame_loader.prefetch(islice(frames, _HEAD_START))
-        jobs = [self._job(request) for request in requests]
+        promised = {self._job(request): (request, Future[Result]()) for request in requests}
+        self._promised |= promised
+        self.sampler.submit(list(promised))
+        return [future for _, future in promised.values()]
+
+    def run(self, episodes: Iterable[Episode]) -> Iterator[Trajectory]:
+        """On a GPU, an episode goes on to its next turn without waiting for the others' longer replies."""
+        # Another model would get its requests a few at a time, and a replaced `complete` would not be called.
+        works_alone = all(assistant is None or assistant is self for assistant in (self.observer, self.judge))
+        has_own_complete = self.complete == MethodType(LocalPolicy.complete, self)
+        if self.sampler.wait_steps is None or not works_alone or not has_own_complete:
+            yield from super().run(episodes)
+            return
+        try:
+            yield from run_in_rounds(self.submit, episodes, self.width, self._proceed)
+        finally:
+            self._withdraw_cancelled()
+
+    def _proceed(self) -> None:
+        """Work until some requests are answered."""
         with memory_advice("sampling", "batch_size, max_new_tokens, max_pixels or frames_per_turn"):
-            results = self.sampler.run(jobs)
-        return [
-            result if isinstance(result, VideoError) else self._completion(request, job, result)
-            for request, job, result in zip(requests, jobs, results)
-        ]
+            results = self.sampler.proceed()
+        for job, result in results.items():
+            request, future = self._promised.pop(job)
+            future.set_result(result if isinstance(result, VideoError) else self._completion(request, job, result))
+
+    def _withdraw_cancelled(self) -> None:
+        cancelled = {job for job, (_, future) in self._promised.items() if future.cancelled()}
+        self.sampler.withdraw(cancelled)
+        for job in cancelled:
+            del self._promised[job]
 
     def _open_ahead(self, question: Question) -> tuple[int, int]:
         """Do the slow parts of meeting a video, whose results are all remembered: probing, hashing and sizing it."""

@@ -1,4 +1,4 @@
-"""Drive many episodes at once. A local model answers a batch on the spot; a server answers each request in its time."""
+"""Drive many episodes at once. A model answers a batch on the spot, or else each request in its time."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -12,11 +12,14 @@ Complete = Callable[[list[Request]], Sequence[Pending]]
 """A model's function that answers requests, in order."""
 
 
-def run_in_rounds(complete: Complete, episodes: Iterable[Episode], batch_size: int) -> Iterator[Trajectory]:
+def run_in_rounds(
+    complete: Complete, episodes: Iterable[Episode], batch_size: int, proceed: Callable[[], None] | None = None
+) -> Iterator[Trajectory]:
     """Play up to `batch_size` episodes at once, and yield each trajectory as it ends.
 
     Each round hands all new requests to `complete` together. An episode goes on as soon as its own requests are
-    answered, and one that ends makes room for another.
+    answered, and one that ends makes room for another. If the model keeps its promises in this thread, `proceed` makes
+    it work until it has kept some.
     """
     unstarted = iter(episodes)
     unsent: dict[Episode, list[Request]] = {}
@@ -41,7 +44,7 @@ def run_in_rounds(complete: Complete, episodes: Iterable[Episode], batch_size: i
                 unsent.clear()
             if not in_flight:
                 return
-            for episode in _wait_for_answered(in_flight):
+            for episode in _wait_for_answered(in_flight, proceed):
                 results = [_result(pending) for pending in in_flight.pop(episode)]
                 yield from advance(episode, results)
     except (KeyboardInterrupt, Exception):
@@ -76,15 +79,18 @@ def _send_together(complete: Complete, unsent: dict[Episode, list[Request]]) -> 
     return {episode: [next(results) for _ in requests] for episode, requests in unsent.items()}
 
 
-def _wait_for_answered(in_flight: dict[Episode, list[Pending]]) -> list[Episode]:
+def _wait_for_answered(in_flight: dict[Episode, list[Pending]], proceed: Callable[[], None] | None) -> list[Episode]:
     """Wait until some episodes have all their results, and return those episodes."""
     while True:
         unfinished = {episode: _unfinished(results) for episode, results in in_flight.items()}
         answered = [episode for episode, futures in unfinished.items() if not futures]
         if answered:
             return answered
-        all_futures = [future for futures in unfinished.values() for future in futures]
-        wait(all_futures, return_when=FIRST_COMPLETED)
+        if proceed:
+            proceed()
+        else:
+            all_futures = [future for futures in unfinished.values() for future in futures]
+            wait(all_futures, return_when=FIRST_COMPLETED)
 
 
 def _unfinished(results: Sequence[Pending]) -> list[Future[Result]]:

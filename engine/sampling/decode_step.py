@@ -1,7 +1,7 @@
 """One decoding step for many sequences, replayed from a CUDA graph on a GPU."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import torch
 
 from ..attention import plan_lookup
 from ..device import upload, varying
-from ..language_model import PackedLM
+from ..language_model import Cache, PackedLM
 from ..projections import LayerProjections
 
 
@@ -32,18 +32,18 @@ class DecodeStep:
     Sequences are rows of a table of cache slots. A last, spare row pads the batch up to a bucket.
     """
 
-    def __init__(self, lm: PackedLM, graphs: "Graphs | None", capacity: Capacity) -> None:
+    def __init__(self, lm: PackedLM, graphs: "Graphs | None", capacity: Capacity, cache: Cache | None = None) -> None:
+        """The `cache` of a smaller step is taken over, with what its slots hold."""
         self.lm = lm
         self.graphs = graphs
         self.spare_row = capacity.rows
         self.spare_slot = capacity.slots
-        self.cache = lm.new_cache(capacity.slots + 1)
+        self.cache = lm.new_cache(capacity.slots + 1) if cache is None else _enlarged(cache, capacity.slots + 1)
         self.projections = [LayerProjections.of(layer) for layer in lm.body.layers]
         self.table = varying(self._zeros(capacity.rows + 1, capacity.width).int(), 0, 1)
-        self.prompts = self._zeros(2, capacity.rows + 1)  # Each prompt's length, and the position after it.
         self.tokens = self._zeros(self.bucket(capacity.rows))
         self.rows = self._zeros(self.bucket(capacity.rows))
-        self.step = self._zeros()
+        self.places = self._zeros(2, self.bucket(capacity.rows))  # Each next token's place in its path, and position.
         self._batch = 0
         self._captured: dict[int, tuple[torch.cuda.CUDAGraph, torch.Tensor]] = {}
 
@@ -57,22 +57,18 @@ class DecodeStep:
             return 16
         return math.ceil(rows / 32) * 32
 
-    def start(self, paths: Sequence[np.ndarray], positions: Sequence[int], first_free: int, room: int) -> None:
-        """Set up rows that continue these prompts, each with `room` slots of its own."""
+    def start(self, paths: Mapping[int, np.ndarray]) -> None:
+        """Give these rows of the table their paths. A path has the slots of a prompt, and then those for its reply."""
         table = np.full(self.table.shape, self.spare_slot, np.int32)  # The spare row writes to the spare slot.
-        prompts = np.zeros(self.prompts.shape, np.int64)
-        for row, (path, position) in enumerate(zip(paths, positions)):
-            own_slots = first_free + row * room + np.arange(room)
-            table[row, : len(path) + room] = np.concatenate([path, own_slots])
-            prompts[0, row] = len(path)
-            prompts[1, row] = position
+        for row, path in paths.items():
+            table[row, : len(path)] = path
         self.table.copy_(upload(table, self.table.device))
-        self.prompts.copy_(upload(prompts, self.table.device))
-        self.step.zero_()
 
-    def select(self, rows: np.ndarray) -> None:
+    def select(self, rows: np.ndarray, lengths: np.ndarray, positions: np.ndarray) -> None:
+        """Run these rows from now on. The cache holds `lengths` tokens of each, and the next ones have `positions`."""
         self._batch = len(rows)
         self.rows[: len(rows)] = upload(rows, self.rows.device)
+        self.places[:, : len(rows)] = upload(np.stack([lengths, positions]), self.places.device)
 
     def advance(self, tokens: torch.Tensor) -> torch.Tensor:
         """Feed one token to each selected row, and return the next logits. They are valid until the next call."""
@@ -84,19 +80,29 @@ class DecodeStep:
                 self._captured[self._batch] = self.graphs.capture(self._forward, self._batch)
             graph, logits = self._captured[self._batch]
             graph.replay()
-        self.step += 1
+        self.places += 1
         return logits
 
     def _forward(self) -> torch.Tensor:
         rows = self.rows[: self._batch].clone()
-        steps = torch.where(rows == self.spare_row, 0, self.step)
-        lengths, positions = self.prompts[:, rows] + steps
+        lengths, positions = self.places[:, : self._batch]
         attend = plan_lookup(self.table, rows, lengths + 1, self.lm.head_dim, self.lm.compiled)
         new_slots = self.table[rows, lengths].long()
         return self.lm.decode(self.tokens[: self._batch], positions, attend, self.cache, new_slots, self.projections)
 
     def _zeros(self, *shape: int) -> torch.Tensor:
         return torch.zeros(shape, dtype=torch.long, device=self.lm.device)
+
+
+def _enlarged(cache: Cache, slots: int) -> Cache:
+    """The same list, with this many slots. It grows a layer at a time, so that there are never two whole caches."""
+
+    def padded(tensor: torch.Tensor) -> torch.Tensor:
+        return varying(torch.cat([tensor, tensor.new_empty(slots - len(tensor), *tensor.shape[1:])]), 0)
+
+    for layer, (keys, values) in enumerate(cache):
+        cache[layer] = (padded(keys), padded(values))
+    return cache
 
 
 class Graphs:

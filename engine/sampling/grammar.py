@@ -22,10 +22,12 @@ class GrammarMasks:
         self._matchers: dict[int, llguidance.LLMatcher] = {}
         self._interned: WeakValueDictionary[bytes, np.ndarray] = WeakValueDictionary()
 
-    def start(self, grammars: Sequence[str | None]) -> None:
-        """Begin one reply a row; a row with no grammar is free."""
+    def start(self, grammars: Sequence[str | None], going_on: Sequence[int] = ()) -> None:
+        """Begin one reply a row; a row with no grammar is free. The rows `going_on` are put ahead of those."""
         compiled = {text: self._compile(text) for text in set(grammars) if text}
-        self._matchers = {row: compiled[text].deep_copy() for row, text in enumerate(grammars) if text}
+        matchers = [self._matchers.get(row) for row in going_on]
+        matchers += [compiled[text].deep_copy() if text else None for text in grammars]
+        self._matchers = {row: matcher for row, matcher in enumerate(matchers) if matcher is not None}
 
     def allowed(self, rows: np.ndarray) -> np.ndarray | None:
         """Bitmasks of the tokens that may come next in these rows: [rows, vocabulary / 32]. None if all are free."""

@@ -1,15 +1,14 @@
 """Sample replies in the training process: shared prefixes are prefilled once, and probes fork off the same cache."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import torch
 
 from ...env import Frame, VideoError
 from ..config import EngineConfig
-from ..device import free_bytes, maybe_compiled, upload, varying
-from ..language_model import PackedLM
+from ..device import free_bytes, upload
+from ..language_model import Cache, PackedLM
 from ..packing import Pack, pack, tree_size
 from ..renderer import Renderer
 from ..sequences import Example, first_error
@@ -17,26 +16,22 @@ from ..vision.loader import FrameLoader
 from .decode_step import Capacity, DecodeStep, Graphs
 from .grammar import GrammarMasks
 from .jobs import Job, Sample
-from .tokens import pick
+from .replies import Replies, Reply
 
 GPU_PREFILL_TOKENS = 16384
 _CPU_PREFILL_TOKENS = 2048
 _CPU_CACHE_BYTES = 2**31
+GPU_WAIT_STEPS = 24
+"""Long enough for the jobs' frames to be decoded meanwhile, and for enough jobs to gather that a prefill pays."""
 
 Errors = dict[Frame, VideoError]
-
-
-@dataclass(frozen=True)
-class _Batch:
-    """The rows that are being decoded. Some have ended, or only pad the batch."""
-
-    rows: np.ndarray
-    seeds: torch.Tensor
-    temperatures: torch.Tensor | None
-    """None if every row is greedy."""
+Results = dict[Job, Sample | VideoError]
+"""Each job's sample, or the error of a frame that it shows and that cannot be read."""
 
 
 class Sampler:
+    """Jobs wait in a queue. They are prefilled in waves, whose replies join those that are being decoded."""
+
     def __init__(self, lm: PackedLM, frame_loader: FrameLoader, renderer: Renderer, config: EngineConfig) -> None:
         self.lm = lm
         self.frame_loader = frame_loader
@@ -45,27 +40,78 @@ class Sampler:
         self.constraints = GrammarMasks(renderer, len(lm.bias))
         self._on_gpu = lm.device.type == "cuda"
         self.prefill_tokens = GPU_PREFILL_TOKENS if self._on_gpu else _CPU_PREFILL_TOKENS
+        self.wait_steps = GPU_WAIT_STEPS if self._on_gpu else None
+        """For how many decoding steps jobs wait before they join the replies under way. With None, until those end.
+
+        On a CPU, the prefixes that separate waves repeat would cost more than the steps that are saved. Steps are
+        counted, and not seconds, so that the batches are the same in every run.
+        """
+        self.waiting: list[Job] = []
+        self._waited_steps = 0
+        self._replies = Replies(self.constraints)
         self._graphs = Graphs(lm.device) if self._on_gpu and lm.compiled else None
         self._decode_step: DecodeStep | None = None
         self._capacity = Capacity(slots=0, rows=0, width=0)
 
+    def submit(self, jobs: Sequence[Job]) -> None:
+        if not self.waiting:
+            self._waited_steps = 0
+        self.waiting += jobs
+
+    def withdraw(self, jobs: Collection[Job]) -> None:
+        """Forget those of these jobs that have not ended."""
+        if any(reply.job in jobs for reply in self._replies.live.values()):
+            self.release()
+        self.waiting = [job for job in self.waiting if job not in jobs]
+
     def release(self) -> None:
-        """Free the cache and the graphs. Needed when the weights move, and it leaves the memory to the update."""
+        """Free the cache and the graphs. Needed when the weights move, and it leaves the memory to the update.
+
+        Replies that are under way will start again.
+        """
+        unfinished = [reply.job for reply in self._replies.live.values()]
+        self.waiting = list(dict.fromkeys(unfinished + self.waiting))
+        self._replies = Replies(self.constraints)
         self._decode_step = None
 
     @torch.no_grad()
-    def run(self, jobs: Sequence[Job]) -> list[Sample | VideoError]:
-        """Each job's sample, or the error of a frame that it shows and that cannot be read."""
-        results: dict[Job, Sample | VideoError] = {}
-        for wave in self._waves(jobs):
-            # A wave that meets unreadable frames starts again without the jobs that show them.
-            while wave:
-                results |= self._run_wave(wave)
-                wave = [job for job in wave if job not in results]
-        return [results[job] for job in jobs]
+    def proceed(self) -> Results:
+        """Work until some jobs end, and return their results. There are none only if no job is left."""
+        ended: Results = {}
+        while not ended and (self.waiting or self._replies.live):
+            has_waited = self.wait_steps is not None and self._waited_steps >= self.wait_steps
+            if self.waiting and (has_waited or not self._replies.live):
+                ended |= self._start_wave()
+            else:
+                ended |= self._decode()
+        return ended
 
-    def _run_wave(self, wave: list[Job]) -> dict[Job, Sample] | dict[Job, VideoError]:
-        """Every job's sample; or, if some frames cannot be read, only the errors of the jobs that show them."""
+    def _decode(self) -> dict[Job, Sample]:
+        """Decode until some replies end, or until the jobs that wait may join."""
+        assert self._decode_step is not None
+        with self.frame_loader.stopwatch("decode"):
+            while True:
+                ended = self._replies.step(self._decode_step, self.stop_id)
+                self._waited_steps += 1
+                if ended or self._waited_steps == self.wait_steps:
+                    return {reply.job: reply.sample for reply in ended}
+
+    def _start_wave(self) -> Results:
+        """Prefill the waiting jobs that fit, and return the results of those that ask for probes alone.
+
+        If some frames cannot be read, the jobs that show them end with their errors, and the others go on waiting.
+        """
+        held = self._replies.held_slots(self._capacity.slots)
+        wave = self._next_wave(int(held.sum()))
+        results = self._start(wave, held) if wave else {}
+        if not any(isinstance(result, VideoError) for result in results.values()):
+            del self.waiting[: len(wave)]
+            self._waited_steps = 0
+        self.waiting = [job for job in self.waiting if job not in results]
+        return results
+
+    def _start(self, wave: list[Job], held: np.ndarray) -> Results:
+        """`held` tells which slots of the cache are in use. The wave is packed from slot 0, and then moved."""
         writing = [job for job in wave if job.max_new_tokens]
         probes = [probe for job in wave for probe in job.probes]
         sequences = [job.prompt for job in writing] + [probe.inputs for probe in probes]
@@ -74,33 +120,41 @@ class Sampler:
         prompt_paths = paths[: len(writing)]
         probe_paths = paths[len(writing) :]
 
-        prefilled = packs[-1].stop
-        room = max(job.max_new_tokens for job in wave)
-        longest = max(map(len, paths))
-        needed = Capacity(slots=prefilled + len(writing) * room, rows=len(writing), width=longest + room)
+        reply_starts = np.cumsum([packs[-1].stop, *(job.max_new_tokens for job in writing)])
+        needed = Capacity(
+            slots=int(held.sum() + reply_starts[-1]),
+            rows=len(self._replies.live) + len(writing),
+            width=max(map(len, paths)) + max(job.max_new_tokens for job in wave),
+        )
         decode_step = self._reserve(needed)
+        free_slots = np.concatenate([np.flatnonzero(~held), np.arange(len(held), self._capacity.slots)])
 
         # The output at a prompt's last slot predicts the first token of its reply.
         last_slots = np.array([path[-1] for path in prompt_paths], np.int64)
         probe_slots = [probe.predicting_slots(path) for probe, path in zip(probes, probe_paths)]
         wanted_slots = np.unique(np.concatenate([last_slots, *probe_slots]))
-        outputs = self._prefill(packs, wanted_slots, decode_step)
+        outputs = self._prefill(packs, wanted_slots, decode_step.cache, free_slots)
         if not isinstance(outputs, torch.Tensor):
             return _failed_jobs(wave, errors=outputs)
 
         samples = {job: Sample() for job in wave}
         with self.frame_loader.stopwatch("decode"):
-            if writing:
-                decode_step.start(prompt_paths, [job.prompt.next_position for job in writing], prefilled, room)
-                last_outputs = outputs[upload(wanted_slots.searchsorted(last_slots), self.lm.device)]
-                samples |= self._decode(writing, self.lm.logits(last_outputs), decode_step)
             if probes:
                 scores = iter(self._score(probes, outputs, wanted_slots.searchsorted(np.concatenate(probe_slots))))
                 for job in wave:
                     samples[job].probe_logprobs = [next(scores) for _ in job.probes]
-        return samples
+            if writing:
+                replies = []
+                for job, path, start in zip(writing, prompt_paths, reply_starts):
+                    whole_path = np.concatenate([path, start + np.arange(job.max_new_tokens)])
+                    replies.append(Reply(job, samples[job], free_slots[whole_path]))
+                last_outputs = outputs[upload(wanted_slots.searchsorted(last_slots), self.lm.device)]
+                self._replies.add(replies, self.lm.logits(last_outputs))
+        return {job: samples[job] for job in wave if not job.max_new_tokens}
 
-    def _prefill(self, packs: list[Pack], wanted_slots: np.ndarray, decode_step: DecodeStep) -> torch.Tensor | Errors:
+    def _prefill(
+        self, packs: list[Pack], wanted_slots: np.ndarray, cache: Cache, free_slots: np.ndarray
+    ) -> torch.Tensor | Errors:
         """Fill the cache, and return the last layer's output at the wanted slots, or else every unreadable frame."""
         outputs = []
         errors: Errors = {}
@@ -111,7 +165,8 @@ class Sampler:
             with self.frame_loader.stopwatch("prefill"):
                 inside = (wanted_slots >= each.start) & (wanted_slots < each.stop)
                 rows = wanted_slots[inside] - each.start
-                outputs.append(self.lm.read(each, loaded.of(each), rows, decode_step.cache))
+                slots = free_slots[each.start : each.stop]
+                outputs.append(self.lm.read(each.moved_to(free_slots), loaded.of(each), rows, cache, slots))
         return errors or torch.cat(outputs)
 
     def _score(self, probes: Sequence[Example], outputs: torch.Tensor, rows: np.ndarray) -> list[float]:
@@ -122,95 +177,27 @@ class Sampler:
         logprobs = iter(self.lm.exact_logprobs(distinct_outputs, rows_among_distinct, targets).tolist())
         return [sum(next(logprobs) for _ in probe.reply) for probe in probes]
 
-    def _decode(self, jobs: Sequence[Job], logits: torch.Tensor, decode_step: DecodeStep) -> dict[Job, Sample]:
-        """Decode until every reply has ended. The host looks at each token while the device computes the next step."""
-        draw = maybe_compiled(pick, self.lm.compiled)
-        self.constraints.start([job.grammar for job in jobs])
-        samples = [Sample() for _ in jobs]
-        live = set(range(len(jobs)))
-        batch, logits = self._select(jobs, live, np.arange(len(jobs)), logits, decode_step)
-        while live:
-            if decode_step.bucket(len(live)) < len(batch.rows):
-                batch, logits = self._select(jobs, live, batch.rows, logits, decode_step)
-            masks = self.constraints.allowed(batch.rows)
-            allowed = None if masks is None else varying(upload(masks, self.lm.device), 0)
-            tokens, logprobs = draw(varying(logits, 0), batch.seeds, decode_step.step, batch.temperatures, allowed)
-            host_tokens = tokens.to("cpu", non_blocking=True)
-            host_logprobs = logprobs.to("cpu", non_blocking=True)
-            arrived = torch.cuda.current_stream().record_event() if self._on_gpu else None
-            if any(len(samples[row].reply) + 1 < jobs[row].max_new_tokens for row in live):
-                logits = decode_step.advance(tokens)
-
-            if masks is not None:  # The next step is queued, so the device does not wait while masks are kept.
-                for row, mask in zip(batch.rows.tolist(), masks):
-                    if row in live and jobs[row].grammar:
-                        samples[row].allowed.append(self.constraints.intern(mask))
-            if arrived is not None:
-                arrived.synchronize()
-            for row, token, logprob in zip(batch.rows.tolist(), host_tokens.tolist(), host_logprobs.tolist()):
-                if row in live:
-                    has_ended = self._append(jobs[row], samples[row], row, token, logprob)
-                    if has_ended:
-                        live.remove(row)
-        return dict(zip(jobs, samples))
-
-    def _select(
-        self, jobs: Sequence[Job], live: set[int], rows: np.ndarray, logits: torch.Tensor, decode_step: DecodeStep
-    ) -> tuple[_Batch, torch.Tensor]:
-        """Keep the live ones of these rows and of their logits, padded to a batch size that the decode step runs."""
-        device = self.lm.device
-        kept = np.flatnonzero(np.isin(rows, list(live)))
-        padded = np.resize(kept, decode_step.bucket(len(kept)))
-        rows = rows[padded]
-        seeds = np.array([jobs[row].seed for row in rows])
-        temperatures = np.array([jobs[row].temperature for row in rows], np.float32)
-        rows[len(kept) :] = decode_step.spare_row
-        decode_step.select(rows)
-        batch = _Batch(
-            rows=rows,
-            seeds=varying(upload(seeds, device), 0),
-            temperatures=varying(upload(temperatures, device), 0) if temperatures.any() else None,
-        )
-        return batch, logits[upload(padded, device)]
-
-    def _append(self, job: Job, sample: Sample, row: int, token: int, logprob: float) -> bool:
-        """Add a token to a reply, and return whether the reply has ended."""
-        sample.reply.append(token)
-        sample.logprobs.append(logprob)
-        if token == self.stop_id or len(sample.reply) == job.max_new_tokens:
-            return True
-        self.constraints.advance(row, token)
-        return False
-
     def _reserve(self, needed: Capacity) -> DecodeStep:
         """A decode step of at least this capacity. Sizes only grow, so that they soon settle."""
         capacity = self._capacity.grown_to(needed)
         if self._decode_step is None or capacity != self._capacity:
-            self.release()
+            cache = self._decode_step.cache if self._decode_step and self._replies.live else None
+            self._replies.unsettle()
+            self._decode_step = None  # Its memory is freed before the new one's is taken.
+            self._decode_step = DecodeStep(self.lm, self._graphs, capacity, cache)
             self._capacity = capacity
-            self._decode_step = DecodeStep(self.lm, self._graphs, capacity)
         return self._decode_step
 
-    def _waves(self, jobs: Sequence[Job]) -> Iterator[list[Job]]:
-        """Split jobs into batches whose cache fits in memory even if no two jobs share a token."""
-        slots = self._cache_slots()
+    def _next_wave(self, held_slots: int) -> list[Job]:
+        """The first waiting jobs that fit in the cache even if no two share a token. A lone job is always tried."""
+        free_slots = self._cache_slots() - held_slots
         wave: list[Job] = []
-        prefilled = 0
-        room = 0
-        for job in jobs:
-            size = tree_size(job.prompts) + sum(len(probe.reply) for probe in job.probes)
-            # Every row of a wave has room for the longest reply.
-            needed = prefilled + size + (len(wave) + 1) * max(room, job.max_new_tokens)
-            if wave and (needed > slots or len(wave) == self.config.batch_size):
-                yield wave
-                wave = []
-                prefilled = 0
-                room = 0
+        for job in self.waiting[: self.config.batch_size - len(self._replies.live)]:
+            free_slots -= tree_size(job.prompts) + sum(len(probe.reply) for probe in job.probes) + job.max_new_tokens
+            if free_slots < 0 and (wave or self._replies.live):
+                break
             wave.append(job)
-            prefilled += size
-            room = max(room, job.max_new_tokens)
-        if wave:
-            yield wave
+        return wave
 
     def _cache_slots(self) -> int:
         """How many tokens the cache may hold."""
@@ -227,6 +214,6 @@ def _paths_in_order(packs: Sequence[Pack]) -> list[np.ndarray]:
     return [paths[index] for index in range(len(paths))]
 
 
-def _failed_jobs(jobs: Sequence[Job], errors: Errors) -> dict[Job, VideoError]:
+def _failed_jobs(jobs: Sequence[Job], errors: Errors) -> Results:
     found = {job: first_error(job.prompts, errors) for job in jobs}
     return {job: error for job, error in found.items() if error is not None}

@@ -23,7 +23,7 @@ def pick(
     Args:
         logits: [rows, vocabulary].
         seeds: [rows], of 62 bits.
-        step: How many tokens each row has drawn before.
+        step: [rows]; how many tokens each has drawn before.
         temperatures: [rows]; 0 is greedy. None if all rows are.
         allowed: [rows, vocabulary / 32] bitmasks from the grammar, if there is one.
     """

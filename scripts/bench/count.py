@@ -15,7 +15,7 @@ from ...engine.attention import FlashSegments, KernelLookup
 from ...engine.device import USABLE_MEMORY
 from ...engine.packing import pack
 from ...engine.sampling.decode_step import DecodeStep
-from ...engine.sampling.sampler import GPU_PREFILL_TOKENS
+from ...engine.sampling.sampler import GPU_PREFILL_TOKENS, GPU_WAIT_STEPS
 from ...policy import ModelConfig, SamplingConfig, roll_out
 from ...training.budget import choose_budget
 from ...training.config import TrainConfig
@@ -125,7 +125,8 @@ def count_step(shape: Shape, folder: Path) -> dict[str, Any]:
 
 def _step(models: TrainingModels, work: Workload, budget_for: Any) -> None:
     models.policy.sampler.prefill_tokens = GPU_PREFILL_TOKENS
-    models.policy.complete = work.scripted(models.policy.complete)  # pyright: ignore[reportAttributeAccessIssue]
+    models.policy.sampler.wait_steps = GPU_WAIT_STEPS
+    models.policy.submit = work.scripted(models.policy.submit)  # pyright: ignore[reportAttributeAccessIssue]
     questions = work.questions(0, work.shape.questions)
     sampling = SamplingConfig(temperature=1, constrain=False)
     with models.sampling() as policy:

@@ -67,7 +67,7 @@ def _models(work: Workload, config: TrainConfig, *, with_reference: bool) -> Tra
 
 def _script(policy: LocalPolicy, work: Workload) -> None:
     policy.sampler.stop_id = -1  # No reply ends early by chance.
-    policy.complete = work.scripted(policy.complete)  # pyright: ignore[reportAttributeAccessIssue]
+    policy.submit = work.scripted(policy.submit)  # pyright: ignore[reportAttributeAccessIssue]
 
 
 def _time(stage: Stage[Any]) -> dict[str, Any]:

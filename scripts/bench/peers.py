@@ -27,7 +27,7 @@ from ...engine.plain import chat_messages, processor_inputs
 from ...env import Observation
 from ...errors import InputError
 from ...policy import Completion, Policy, Request
-from ...policy.trajectory import Result
+from ...policy.scheduling import Pending
 from ...sft.dialogues import replay
 from .timing import StepClock, figures, now
 from .workload import Workload
@@ -127,8 +127,8 @@ class GeneratePolicy(Policy):
         self.work = work
         self.model, self.processor = _model(work)
 
-    def complete(self, requests: Sequence[Request]) -> Sequence[Result]:
-        return self.work.scripted(self._complete)(requests)
+    def complete(self, requests: Sequence[Request]) -> Sequence[Pending]:
+        return self.work.scripted(self._complete)(list(requests))
 
     def _complete(self, requests: Sequence[Request]) -> list[Completion]:
         """The peer runs no probes."""

@@ -4,7 +4,8 @@ import os
 import random
 import re
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from concurrent.futures import Future
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,10 +14,11 @@ import torch
 
 from ...engine.models.random_model import piece_processor, random_qwen
 from ...engine.placement import placement
-from ...env import EnvConfig, Question, VideoError
+from ...env import EnvConfig, Question
 from ...env.protocol import answer_reply, select_reply
 from ...evaluation import ask, evaluate
 from ...policy import Completion, ModelConfig, Policy, Request, SamplingConfig
+from ...policy.scheduling import Complete, Pending
 from ...sft.dialogues import Dialogue
 from ...sft.teacher import teach
 from .video import make_clip
@@ -130,25 +132,27 @@ class Workload:
         summary = " ".join(f"{field}:{_words((name, field), field_tokens)}" for field in "POHUR")
         return select_reply(unseen[start : start + 3], summary, _words(name, thought_tokens))
 
-    def scripted(
-        self, complete: Callable[[list[Request]], Sequence[Completion | VideoError]]
-    ) -> Callable[[Sequence[Request]], list[Completion | VideoError]]:
+    def scripted(self, complete: Complete) -> Complete:
         """Random weights write nonsense, so each reply is sampled to its full length and then replaced by an action."""
 
-        def scripted_complete(requests: Sequence[Request]) -> list[Completion | VideoError]:
+        def scripted_complete(requests: Sequence[Request]) -> list[Pending]:
             sized = []
             for request in requests:
                 if request.max_new_tokens:  # A request for probes alone writes nothing.
                     request = replace(request, max_new_tokens=self.reply_tokens(request.episode, request.turn))
                 sized.append(request)
-            results = []
-            for request, result in zip(requests, complete(sized)):
-                if isinstance(result, Completion):
-                    result = replace(result, text=self.action(request.question_id, request.episode, request.turn))
-                results.append(result)
-            return results
+            return [self._with_action(request, result) for request, result in zip(requests, complete(sized))]
 
         return scripted_complete
+
+    def _with_action(self, request: Request, result: Pending) -> Pending:
+        if isinstance(result, Future):
+            promise = Future[Any]()
+            result.add_done_callback(lambda done: promise.set_result(self._with_action(request, done.result())))
+            return promise
+        if isinstance(result, Completion):
+            return replace(result, text=self.action(request.question_id, request.episode, request.turn))
+        return result
 
     def answer(self, policy: Policy, questions: list[Question]) -> None:
         """What `foveate ask` does for one question and `foveate eval` for more, once the model has loaded."""

@@ -144,8 +144,10 @@ def test_a_wave_fits_its_cache_though_probes_share_nothing_with_prompts(qwen, mo
         Job(prompt=text(20 + number, 10), max_new_tokens=tokens, probes=[Example(text(40 + number, 100), [60, 61])])
         for number, tokens in enumerate([2, 2, 45, 2, 2])
     ]
-    assert all(len(sample.probe_logprobs) == 1 for sample in policy.sampler.run(jobs))
-    assert [needed.rows for needed in reserved] == [2, 1, 2]
+    policy.sampler.submit(jobs)
+    samples = [sample for ended in iter(policy.sampler.proceed, {}) for sample in ended.values()]
+    assert [len(sample.probe_logprobs) for sample in samples] == [1] * 5
+    assert [needed.rows for needed in reserved] == [2, 2, 1]
     assert max(needed.slots for needed in reserved) <= 300
 
 

@@ -3,7 +3,6 @@
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple, replace
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -13,6 +12,7 @@ from foveate.env import EnvConfig
 from foveate.policy import ModelConfig, load_policy, roll_out
 from foveate.policy.check import sample_observations
 from foveate.policy.parity import measure_parity
+from parity import FakeGraphs
 from torch.nn.attention.bias import causal_lower_right
 
 
@@ -52,15 +52,9 @@ def flash_on_the_cpu(monkeypatch):
         yield
 
 
-def capture(forward, batch):
-    """Like a graph, each replay overwrites one buffer."""
-    logits = forward()
-    return SimpleNamespace(replay=lambda: logits.copy_(forward())), logits
-
-
 def test_flash_plans_and_padded_batches_equal_plain_transformers(flash_on_the_cpu, qwen, tmp_path):
     policy = load_policy(ModelConfig(model=qwen, use_cpu=True))
-    policy.sampler._graphs, policy.sampler.prefill_tokens = SimpleNamespace(capture=capture), 700
+    policy.sampler._graphs, policy.sampler.prefill_tokens = FakeGraphs(), 700
     weights = [weight.requires_grad_() for weight in policy.lm.network.parameters()]
     observations = sample_observations(tmp_path, policy.env_config, policy.cost)
     parity = measure_parity(policy, observations + observations[:2], weights, 700)  # 18 rows pass through 3 buckets

@@ -16,7 +16,7 @@ from unittest import mock
 
 import torch
 from foveate.engine.layer import decode_layer, run_layer
-from foveate.engine.sampling.sampler import Sampler
+from foveate.engine.sampling.replies import Replies
 from foveate.env.protocol import answer_reply, select_reply
 from foveate.scripts.cli import main
 
@@ -39,19 +39,21 @@ def accepts(matcher, tokens):
 
 
 @cache
-def supplied_reply(sampler, job):
+def supplied_reply(constraints, job):
     """The tokens of the first possible reply that the job's grammar accepts, with the stop token."""
-    renderer = sampler.constraints.renderer
+    renderer = constraints.renderer
     for text in possible_replies(job.seed):
-        tokens = [*renderer.tokenizer.encode(text, add_special_tokens=False), sampler.stop_id]
-        if job.grammar is None or accepts(sampler.constraints._compile(job.grammar), tokens):
+        tokens = [*renderer.tokenizer.encode(text, add_special_tokens=False), renderer.stop_id]
+        if job.grammar is None or accepts(constraints._compile(job.grammar), tokens):
             return tokens
     raise AssertionError(f"no supplied reply fits this grammar:\n{job.grammar}")
 
 
-def append_supplied(sampler, job, sample, row, token, logprob, append=Sampler._append):
+def append_supplied(replies, row, token, logprob, stop_id, append=Replies._append):
     """The device draws only zeros. All that follows the draw is real, the grammar's masks included."""
-    return append(sampler, job, sample, row, supplied_reply(sampler, job)[len(sample.reply)], logprob)
+    reply = replies.live[row]
+    supplied = supplied_reply(replies.constraints, reply.job)[len(reply.sample.reply)]
+    return append(replies, row, supplied, logprob, stop_id)
 
 
 def plain_zeros(model, inputs, reply, *_, **__):
@@ -67,7 +69,7 @@ def variants(function):
 def run(command):
     error = None
     with (
-        mock.patch.object(Sampler, "_append", append_supplied),
+        mock.patch.object(Replies, "_append", append_supplied),
         mock.patch("foveate.policy.parity.plain_logprobs", side_effect=plain_zeros) as plain,
         redirect_stdout(StringIO()) as output,
     ):

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import astuple, replace
+from types import SimpleNamespace
 
 from foveate.env import EnvConfig, VideoEnv
 from foveate.policy import ModelConfig, load_policy
@@ -33,3 +34,10 @@ def assert_parity(model, folder, budget, tower=False):
     parity = measure_parity(policy, [*observations, mixed, bare], list(weights), budget)
     print(parity)
     assert max(astuple(parity)) < 1e-4, parity
+
+
+class FakeGraphs:
+    def capture(self, forward, batch):
+        """Like a graph, each replay overwrites one buffer."""
+        logits = forward()
+        return SimpleNamespace(replay=lambda: logits.copy_(forward())), logits

@@ -153,7 +153,8 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(sft, finished, stopped, mo
 
 
 @pytest.mark.parametrize(
-    ("owner", "method", "advice"), [(Sampler, "run", "batch_size"), (PackedLM, "reply_states", "micro_batch_tokens")]
+    ("owner", "method", "advice"),
+    [(Sampler, "proceed", "batch_size"), (PackedLM, "reply_states", "micro_batch_tokens")],
 )
 def test_lack_of_memory_names_a_setting_and_leaves_the_folder_free(
     qwen, data, tmp_path, monkeypatch, owner, method, advice

@@ -17,6 +17,7 @@ from ...settings import Count, Natural, Settings
 from ..arguments import parse
 from . import learning
 from .learning import Learning
+from .speedups import Speedup, with_speedups
 
 _PEERS = {"grpo": "TRL GRPOTrainer", "sft": "TRL SFTTrainer", "evaluate": "transformers generate"}
 
@@ -103,7 +104,7 @@ def _best_peer(run: Callable[..., Any], settings: Sequence[tuple[int, bool]], st
     for setting in settings:
         figures = run(steps, setting)
         if figures:
-            return figures
+            return with_speedups(partial(run, steps, setting), figures)
     print("The peer ran out of memory; try a smaller --peer_batch, with --peer_checkpointing")
     return {}
 
@@ -160,7 +161,14 @@ def _ours(bench: Bench, name: str, case_name: str, folder: Path) -> dict[str, An
     return figures | {"device": device, "torch": str(torch.__version__)}
 
 
-def _peer(name: str, case_name: str, folder: Path, steps: int | None, setting: tuple[int, bool]) -> dict[str, Any]:
+def _peer(
+    name: str,
+    case_name: str,
+    folder: Path,
+    steps: int | None,
+    setting: tuple[int, bool],
+    speedups: Sequence[Speedup] = (),
+) -> dict[str, Any]:
     """The peer has the whole card, whatever limit the case sets for us."""
     from . import peers
     from .workload import Workload
@@ -168,6 +176,6 @@ def _peer(name: str, case_name: str, folder: Path, steps: int | None, setting: t
     case = _cases(name)[case_name]
     batch, checkpointing = setting
     work = Workload(replace(case.shape, memory_gb=None), folder)
-    figures = getattr(peers, case.job)(work, steps or case.steps, batch, checkpointing)
-    figures |= {"batch": batch, "checkpointing": checkpointing}
+    figures = getattr(peers, case.job)(work, steps or case.steps, batch, checkpointing, speedups)
+    figures |= {"batch": batch, "checkpointing": checkpointing, "speedups": case.peer_speedups}
     return {"peer": _PEERS[case.job]} | {f"peer_{key}": value for key, value in figures.items()}

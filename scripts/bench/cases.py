@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from .speedups import Speedup
 from .workload import Shape
 
 
@@ -13,6 +14,7 @@ class Case:
     peer_settings: tuple[tuple[int, bool], ...] = ()
     """What the peer tries: a micro-batch (in evaluation, a batch), and whether it recomputes its layers."""
     steps: int = 3
+    peer_speedups: tuple[Speedup, ...] = ()
 
 
 _GRPO_SHAPES = {
@@ -47,6 +49,9 @@ def _one_episode(shape: Shape, questions: int) -> Shape:
 
 _ON_GPU = ((8, False), (4, False), (2, False), (16, True))
 _ON_CPU = ((1, False), (2, False), (8, False))
+_FOR_SFT: tuple[Speedup, ...] = ("hub_kernels", "torch_compile")
+_FOR_GRPO: tuple[Speedup, ...] = (*_FOR_SFT, "static_cache")
+_FOR_EVAL: tuple[Speedup, ...] = ("hub_kernels", "static_cache")  # With a static cache, `generate` compiles the model.
 _ANYWHERE = {
     "count": {name: Case("count", shape) for name, shape in _GRPO_SHAPES.items()},
     "scaling": {
@@ -57,11 +62,13 @@ _ANYWHERE = {
     },
 }
 GPU_CASES = _ANYWHERE | {
-    "grpo": {name: Case("grpo", shape, _ON_GPU) for name, shape in _GRPO_SHAPES.items()},
-    "sft": {"dialogues": Case("sft", _one_episode(Shape(), 16), _ON_GPU)},
+    "grpo": {name: Case("grpo", shape, _ON_GPU, peer_speedups=_FOR_GRPO) for name, shape in _GRPO_SHAPES.items()},
+    "sft": {"dialogues": Case("sft", _one_episode(Shape(), 16), _ON_GPU, peer_speedups=_FOR_SFT)},
     "eval": {
-        "256-questions": Case("evaluate", _one_episode(Shape(), 256), ((256, False), (128, False), (64, False))),
-        "1-question": Case("evaluate", _one_episode(Shape(), 1), ((1, False),)),
+        "256-questions": Case(
+            "evaluate", _one_episode(Shape(), 256), ((256, False), (128, False), (64, False)), peer_speedups=_FOR_EVAL
+        ),
+        "1-question": Case("evaluate", _one_episode(Shape(), 1), ((1, False),), peer_speedups=_FOR_EVAL),
     },
 }
 CPU_CASES = _ANYWHERE | {

@@ -1,6 +1,7 @@
 """The peers: TRL's trainers and transformers' `generate`, on the same model, prompts and frames.
 
 Several things favour them. TRL trains in pure bf16 with no master weights, runs no probes and is handed decoded frames.
+TRL's `AsyncGRPOTrainer`, which also shares prefixes, is not compared.
 """
 
 import copy
@@ -29,11 +30,14 @@ from ...errors import InputError
 from ...policy import Completion, Policy, Request
 from ...policy.scheduling import Pending
 from ...sft.dialogues import replay
+from .speedups import Speedup
 from .timing import StepClock, figures, now
 from .workload import Workload
 
 
-def grpo(work: Workload, steps: int, micro_batch: int, checkpointing: bool) -> dict[str, Any]:
+def grpo(
+    work: Workload, steps: int, micro_batch: int, checkpointing: bool, speedups: Sequence[Speedup] = ()
+) -> dict[str, Any]:
     """One row a turn. TRL repeats each prompt for a group, which costs it the same as distinct prompts would."""
     shape = work.shape
     group = len(shape.episode_turns)
@@ -44,17 +48,19 @@ def grpo(work: Workload, steps: int, micro_batch: int, checkpointing: bool) -> d
     for step, turn, question in itertools.product(range(steps + 1), range(rounds), range(shape.questions)):
         observation, _ = lessons[step * shape.questions + question][turn]
         rows.append(_row(observation))
-    model, processor = _model(work)
+    model, processor = _model(work, speedups)
     args = trl.GRPOConfig(
         **_arguments(work, steps, micro_batch, checkpointing, rounds * rows_per_round),
         steps_per_generation=rows_per_round // micro_batch,
         num_generations=group,
         max_completion_length=max(shape.reply_tokens),
         beta=0.001,
+        torch_compile="torch_compile" in speedups,
+        cache_implementation=_cache_implementation(speedups),
         generation_kwargs={"suppress_tokens": _special_ids_but_stop(processor.tokenizer)},
     )
     clock = StepClock()
-    with mock.patch("trl.trainer.grpo_trainer.create_model_from_path", lambda *_, **__: copy.deepcopy(model)):
+    with mock.patch("trl.trainer.grpo_trainer.create_model_from_path", lambda *_, **__: _model(work, speedups)[0]):
         trainer = trl.GRPOTrainer(
             model,
             lambda completions, **_: [random.random() for _ in completions],
@@ -66,33 +72,43 @@ def grpo(work: Workload, steps: int, micro_batch: int, checkpointing: bool) -> d
         )
     lengths = itertools.cycle(shape.reply_tokens)
     generate = model.generate
+
+    def generate_to_length(**inputs: Any) -> Any:
+        is_warm_up = trainer.state.global_step == 0
+        wanted = [4 if is_warm_up else next(lengths) for _ in inputs["input_ids"]]
+        return generate(**inputs, logits_processor=_ends_at(wanted, inputs["input_ids"], processor))
+
+    # This is what vLLM would replace: `generate`, and one of TRL's four passes over each image.
+    generate_turn = trainer._generate_single_turn
     generating_s = [0.0] * (steps + 1)
 
-    def timed_generate(**inputs: Any) -> Any:
-        step = trainer.state.global_step
+    def timed_turn(*arguments: Any) -> Any:
         start = now()
-        wanted = [next(lengths) if step else 4 for _ in inputs["input_ids"]]  # The warm-up needs no long replies.
-        output = generate(**inputs, logits_processor=_ends_at(wanted, inputs["input_ids"], processor))
-        generating_s[step] += now() - start
+        output = generate_turn(*arguments)
+        generating_s[trainer.state.global_step] += now() - start
         return output
 
-    model.generate = timed_generate
+    model.generate = generate_to_length
+    trainer._generate_single_turn = timed_turn  # pyright: ignore[reportAttributeAccessIssue]
     trainer.train()
     rest = [total - part for total, part in zip(clock.seconds[1:], generating_s[1:])]
     return figures(clock.seconds) | {"seconds_without_generation": statistics.median(rest)}
 
 
-def sft(work: Workload, steps: int, micro_batch: int, checkpointing: bool) -> dict[str, Any]:
+def sft(
+    work: Workload, steps: int, micro_batch: int, checkpointing: bool, speedups: Sequence[Speedup] = ()
+) -> dict[str, Any]:
     rows = [
         _row(observation) | {"completion": [{"role": "assistant", "content": [{"type": "text", "text": reply}]}]}
         for lessons in _lessons(work, steps, episode=0)
         for observation, reply in lessons
     ]
-    model, processor = _model(work)
+    model, processor = _model(work, speedups)
     on_gpu = work.device.type == "cuda"
     args = trl.SFTConfig(
         **_arguments(work, steps, micro_batch, checkpointing, len(rows) // (steps + 1)),
         max_length=None,
+        torch_compile="torch_compile" in speedups,
         dataloader_num_workers=4 if on_gpu else 0,
         dataloader_prefetch_factor=8 if on_gpu else None,
     )
@@ -108,8 +124,8 @@ def sft(work: Workload, steps: int, micro_batch: int, checkpointing: bool) -> di
     return figures(clock.seconds)
 
 
-def evaluate(work: Workload, steps: int, batch_size: int, _: bool) -> dict[str, Any]:
-    policy = GeneratePolicy(work, batch_size)
+def evaluate(work: Workload, steps: int, batch_size: int, _: bool, speedups: Sequence[Speedup] = ()) -> dict[str, Any]:
+    policy = GeneratePolicy(work, batch_size, speedups)
     seconds = []
     for step in range(steps + 1):
         questions = work.eval_questions(step, most_in_warm_up=2)
@@ -122,10 +138,11 @@ def evaluate(work: Workload, steps: int, batch_size: int, _: bool) -> dict[str, 
 class GeneratePolicy(Policy):
     """Our agent and our video reader, on transformers' `generate`."""
 
-    def __init__(self, work: Workload, batch_size: int) -> None:
+    def __init__(self, work: Workload, batch_size: int, speedups: Sequence[Speedup]) -> None:
         super().__init__(work.model_config, work.shape.env_config, width=batch_size)
         self.work = work
-        self.model, self.processor = _model(work)
+        self.model, self.processor = _model(work, speedups)
+        self.cache_implementation = _cache_implementation(speedups)
 
     def complete(self, requests: Sequence[Request]) -> Sequence[Pending]:
         return self.work.scripted(self._complete)(list(requests))
@@ -145,6 +162,7 @@ class GeneratePolicy(Policy):
         output = self.model.generate(
             **inputs.to(self.work.device),
             do_sample=False,
+            cache_implementation=self.cache_implementation,
             max_new_tokens=max(wanted),
             logits_processor=_ends_at(wanted, inputs["input_ids"], self.processor),
         )
@@ -152,14 +170,20 @@ class GeneratePolicy(Policy):
         return [Completion(text=text, prompt_tokens=0, reply_tokens=count) for text, count in zip(texts, wanted)]
 
 
-def _model(work: Workload) -> tuple[Any, Any]:
+def _model(work: Workload, speedups: Sequence[Speedup]) -> tuple[Any, Any]:
     """On a GPU, the vision tower gets the one-call attention that it has where flash-attn is installed."""
     model, processor = work.model()
     model.model.visual.requires_grad_(False)
     if work.device.type == "cuda":
         AttentionInterface.register("peer_flash", _flash_windows)
         model.model.visual.config._attn_implementation = "peer_flash"
+    if "hub_kernels" in speedups:
+        model.set_use_kernels(True)  # `from_pretrained` ends with this call.
     return model, processor
+
+
+def _cache_implementation(speedups: Sequence[Speedup]) -> str | None:
+    return "static" if "static_cache" in speedups else None
 
 
 def _flash_windows(_: Any, *qkv: Any, scaling: float, cu_seq_lens_q: Any, max_length_q: int, **__: Any) -> Any:

@@ -13,8 +13,9 @@ from foveate.engine.out_of_memory import memory_advice
 from foveate.policy.local import LocalPolicy
 from foveate.scripts import bench
 from foveate.scripts.bench import ours, peers
-from foveate.scripts.bench.cases import CPU_CASES
+from foveate.scripts.bench.cases import CPU_CASES, GPU_CASES
 from foveate.scripts.bench.count import count_step
+from foveate.scripts.bench.speedups import with_speedups
 from foveate.scripts.bench.workload import MODELS, Shape, Workload
 from foveate.scripts.cli import main
 from foveate.sft.dialogues import replay
@@ -68,7 +69,8 @@ def test_both_sides_of_grpo_train_on_the_same_tokens(monkeypatch, tmp_path):
     peer_rows = spy(monkeypatch, trl.GRPOTrainer, "compute_loss", peer_update)
     work = Workload(SHAPE, tmp_path)
     assert ours.grpo(work, 1)["seconds"] > 0
-    assert peers.grpo(work, 1, 2, False)["seconds"] > 0
+    figures = peers.grpo(work, 1, 2, False, ["static_cache"])
+    assert 0 < figures["seconds_without_generation"] < figures["seconds"]
     assert len(our_rows) == len(peer_rows) == 16
     assert_same_timed_step(our_rows, peer_rows, 8)
 
@@ -146,6 +148,25 @@ def test_a_case_that_does_not_fit_is_skipped(monkeypatch, tmp_path, capsys, advi
         "eval 16-questions: skipped, as it does not fit in this GPU's memory",
         "eval 1-question: 2 s; generate 5 s; 2.50x",
     ]
+
+
+def test_the_peer_keeps_only_speedups_that_help_and_says_which_it_lacks(capsys):
+    def run(speedups):
+        if "hub_kernels" in speedups:
+            raise FileNotFoundError("not in the local cache\nGo online.")
+        return {"peer_seconds": {("torch_compile",): 7.0, ("torch_compile", "static_cache"): 8.0}[speedups]}
+
+    plain = {"peer_seconds": 9.0, "peer_speedups": GPU_CASES["grpo"]["reference"].peer_speedups}
+    assert with_speedups(run, plain) == {
+        "peer_seconds": 7.0,
+        "peer_speedups": {
+            "hub_kernels": "could not be had (FileNotFoundError: not in the local cache)",
+            "torch_compile": "was used",
+            "static_cache": "was no faster (8 s)",
+        },
+    }
+    assert "without hub_kernels" in capsys.readouterr().out
+    assert with_speedups(lambda _: None, plain)["peer_seconds"] == 9.0
 
 
 def test_count_charges_each_pass_through_the_head(tmp_path, monkeypatch):

@@ -13,20 +13,22 @@ import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 
 _LEAST_ROWS = 4
+_LEAST_WIDTH = 128
 _LEAST_MULTIPLICATIONS = 2**21
-"""For a smaller product, the copies to and from oneDNN's tensors cost more than they save."""
+"""For a smaller product, oneDNN's copies and its set-up for each new size cost more than it saves."""
 
 
 def fast_products(
-    device: torch.device, dtype: torch.dtype, compiled: bool, rows: int = _LEAST_ROWS
+    device: torch.device, dtype: torch.dtype, compiled: bool, *, rows: int = _LEAST_ROWS, width: int = _LEAST_WIDTH
 ) -> AbstractContextManager[Any]:
     """Within this context, the linear layers of an fp32 model on a CPU run on oneDNN, and so do their gradients.
 
-    The context slows every other operation a little, which a caller with few `rows` is spared by giving their number.
+    The context slows every other operation a little. Few `rows`, or a model of small `width`, are spared that.
     """
-    is_suited = device.type == "cpu" and dtype == torch.float32 and not compiled and rows >= _LEAST_ROWS
+    is_suited = device.type == "cpu" and dtype == torch.float32 and not compiled
+    is_large = rows >= _LEAST_ROWS and width >= _LEAST_WIDTH
     has_wide_vectors = torch.backends.cpu.get_cpu_capability() == "AVX512"
-    if is_suited and has_wide_vectors and torch.backends.mkldnn.is_available():
+    if is_suited and is_large and has_wide_vectors and torch.backends.mkldnn.is_available():
         return _OneDnnLinears()
     return nullcontext()
 
@@ -42,6 +44,6 @@ class _OneDnnLinears(TorchFunctionMode):
 
 def _linear(input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
     rows = input.numel() // input.shape[-1]
-    if rows < _LEAST_ROWS or rows * weight.numel() < _LEAST_MULTIPLICATIONS:
+    if rows < _LEAST_ROWS or min(weight.shape) < _LEAST_WIDTH or rows * weight.numel() < _LEAST_MULTIPLICATIONS:
         return F.linear(input, weight, bias)
     return F.linear(input.to_mkldnn(), weight, bias).to_dense()

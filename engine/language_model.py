@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Final
 
 import numpy as np
@@ -166,7 +167,7 @@ class PackedLM:
         addend = torch.zeros_like(x)
         rotation = self._rotation(x, positions.expand(self.family.position_axes, -1))
         run = maybe_compiled(decode_layer, self.compiled)
-        with fast_products(self.device, self.dtype, self.compiled, rows=len(tokens)):
+        with self._fast_products(self.compiled, len(x)):
             for layer, fused, write in zip(self.body.layers, projections, _writes(cache, slots)):
                 x, addend = run(layer, fused, varying(x, 0), varying(addend, 0), rotation, attend, write)
         return self.logits(x + addend)
@@ -182,16 +183,19 @@ class PackedLM:
     def _layer_output(self, index: int, compiled: bool, x: torch.Tensor, *inputs: Any) -> torch.Tensor:
         def run(x: torch.Tensor) -> torch.Tensor:
             # A checkpointed layer runs again in the backward pass, so the choice of kernels is made in here.
-            with fast_products(self.device, self.dtype, compiled):
+            with self._fast_products(compiled, len(x)):
                 return maybe_compiled(run_layer, compiled)(self.body.layers[index], x, *inputs)
 
         if index < self.checkpointed_layers and torch.is_grad_enabled():
             return checkpoint(run, x, use_reentrant=False, preserve_rng_state=False)  # pyright: ignore
         return run(x)
 
+    def _fast_products(self, compiled: bool, rows: int) -> AbstractContextManager[Any]:
+        return fast_products(self.device, self.dtype, compiled, rows=rows, width=self.config.hidden_size)
+
     def logits(self, output: torch.Tensor) -> torch.Tensor:
         """Next-token logits from rows of the last layer's output, with banned tokens out of reach."""
-        with fast_products(self.device, self.dtype, self.compiled, rows=len(output)):
+        with self._fast_products(self.compiled, len(output)):
             return torch.nn.functional.linear(self.body.norm(output), self.head.weight, self.bias)
 
     def exact_logprobs(self, output: torch.Tensor, rows: np.ndarray, targets: np.ndarray) -> torch.Tensor:

@@ -4,6 +4,7 @@ import os
 import sys
 
 _SWITCH_INTERVAL_S = 2e-4
+_CACHED_KERNELS = "192"
 
 
 def configure_process() -> None:
@@ -16,6 +17,9 @@ def configure_process() -> None:
     # Packs differ in size at every step, which would fragment the CUDA allocator's fixed segments.
     if "PYTORCH_ALLOC_CONF" not in os.environ:
         os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
+    # On a CPU, oneDNN and PyTorch's wrapper of it each keep a kernel for every size of a product, up to a gigabyte.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", _CACHED_KERNELS)
+    os.environ.setdefault("LRU_CACHE_CAPACITY", _CACHED_KERNELS)
 
 
 def usable_cores() -> int:

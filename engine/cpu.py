@@ -46,4 +46,38 @@ def _linear(input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None
     rows = input.numel() // input.shape[-1]
     if rows < _LEAST_ROWS or min(weight.shape) < _LEAST_WIDTH or rows * weight.numel() < _LEAST_MULTIPLICATIONS:
         return F.linear(input, weight, bias)
-    return F.linear(input.to_mkldnn(), weight, bias).to_dense()
+    if not torch.is_grad_enabled():
+        return _on_onednn(input, weight, bias)
+    return _OneDnnLinear.apply(input, weight, bias)  # pyright: ignore[reportReturnType]
+
+
+def _on_onednn(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+    return F.linear(x.to_mkldnn(), weight, bias).to_dense()
+
+
+class _OneDnnLinear(torch.autograd.Function):
+    """Saves what a plain layer saves for the backward pass. Autograd would add oneDNN's copies and the output."""
+
+    @staticmethod
+    def forward(ctx: Any, x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+        _, trains_weight, _ = ctx.needs_input_grad
+        ctx.save_for_backward(x if trains_weight else None, weight)
+        ctx.input_shape = x.shape
+        return _on_onednn(x, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, *output_gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        x, weight = ctx.saved_tensors
+        needs_input, needs_weight, needs_bias = ctx.needs_input_grad
+        [gradient] = output_gradients
+        copied = gradient.to_mkldnn()
+        input_gradient = None
+        weight_gradient = None
+        bias_gradient = None
+        if needs_input:
+            input_gradient = torch.ops.aten.mkldnn_linear_backward_input(ctx.input_shape, copied, weight).to_dense()
+        if needs_weight:
+            weight_gradient, _ = torch.ops.aten.mkldnn_linear_backward_weights(copied, x.to_mkldnn(), weight, False)
+        if needs_bias:
+            bias_gradient = gradient.flatten(0, -2).sum(0)
+        return input_gradient, weight_gradient, bias_gradient

@@ -62,4 +62,4 @@ def test_a_command_configures_its_process_without_torch(data):
 def test_the_users_allocator_settings_are_kept(monkeypatch, name):
     monkeypatch.setattr(os, "environ", {name: "max_split_size_mb:64"})
     configure_process()
-    assert os.environ == {name: "max_split_size_mb:64"}
+    assert {key: value for key, value in os.environ.items() if "ALLOC" in key} == {name: "max_split_size_mb:64"}

@@ -24,10 +24,27 @@ def test_linear_layers_and_their_gradients(monkeypatch, trained):
     bias = torch.randn(301).requires_grad_("bias" in trained)
     with fast_products(CPU, torch.float32, compiled=False):
         fast = F.linear(x, weight, bias=bias)
-    assert ("Dense" in fast.grad_fn.name()) == torch.backends.mkldnn.is_available()
+    assert ("OneDnn" in fast.grad_fn.name()) == torch.backends.mkldnn.is_available()
     plain = F.linear(x, weight, bias)
     inputs = (x, weight, bias)
     torch.testing.assert_close(with_gradients(fast, inputs), with_gradients(plain, inputs), atol=1e-4, rtol=1e-5)
+
+
+@pytest.mark.parametrize("trains_weight", [False, True])
+def test_a_linear_layer_keeps_no_more_for_the_backward_pass_than_a_plain_one(monkeypatch, trains_weight):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    x = torch.randn(64, 256, requires_grad=True)
+    weight = torch.randn(301, 256, requires_grad=trains_weight)
+
+    def saved_numbers():
+        sizes = []
+        with torch.autograd.graph.saved_tensors_hooks(lambda tensor: sizes.append(tensor.numel()), lambda _: None):
+            F.linear(x, weight)
+        return sum(sizes)
+
+    with fast_products(CPU, torch.float32, compiled=False):
+        fast = saved_numbers()
+    assert fast == saved_numbers()
 
 
 @pytest.mark.parametrize("seed", range(4))

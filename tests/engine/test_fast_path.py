@@ -16,7 +16,7 @@ from foveate.policy import SamplingConfig, roll_out
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from parity import assert_parity, cpu_policy, first_observation
-from tiny_models import FAMILIES
+from tiny_models import FAMILIES, write_internvl
 
 FREE = SamplingConfig(temperature=1, constrain=False)
 
@@ -33,6 +33,11 @@ def text(token, length):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_logprobs_margins_and_gradients_equal_plain_transformers(request, tmp_path, family, budget, tower):
     assert_parity(request.getfixturevalue(family), tmp_path, budget, tower == "trained")
+
+
+def test_parity_with_biases_everywhere_and_another_activation(tmp_path):
+    model = write_internvl(tmp_path / "model", "llama", attention_bias=True, mlp_bias=True, hidden_act="gelu_new")
+    assert_parity(model, tmp_path, 1024)
 
 
 def test_parity_on_the_hub_layout(hub_qwen, tmp_path):

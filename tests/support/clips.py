@@ -1,6 +1,8 @@
 """Write test clips whose frames show their own index."""
 
+import os
 from collections.abc import Sequence
+from contextlib import contextmanager
 from fractions import Fraction
 from pathlib import Path
 
@@ -62,7 +64,7 @@ def write_clip(
     """Write a clip that a player shows as `picture(0)`, `picture(1)` and so on, however it is stored."""
     images = [picture(index, size) for index in range(count)]
     images = [np.rot90(image[:, ::-1] if mirrored else image, -rotation // 90) for image in images]
-    with av.open(path, "w", container_options=muxer or {}) as container:
+    with _scheduling_kept(), av.open(path, "w", container_options=muxer or {}) as container:
         stream = container.add_stream(codec, FPS, _QUIET.get(codec, {}) | (options or {}))
         assert isinstance(stream, av.VideoStream)
         stream.codec_context.height, stream.codec_context.width = images[0].shape[:2]
@@ -144,3 +146,20 @@ def _mux_shifted(container: OutputContainer, stream: Stream, packet: av.Packet, 
         shift = round(shift_s / packet.time_base)
         packet.pts, packet.dts, packet.stream = packet.pts + shift, packet.dts + shift, stream
         container.mux(packet)
+
+
+@contextmanager
+def _scheduling_kept():
+    """Run as root on Linux, the AV1 encoder leaves its caller's thread with real-time priority.
+
+    Later tests' processes would inherit that, and two ranks that wait in a loop would then hold two cores for ever.
+    """
+    if not hasattr(os, "sched_getscheduler"):
+        yield
+        return
+    policy = os.sched_getscheduler(0)
+    priority = os.sched_getparam(0)
+    try:
+        yield
+    finally:
+        os.sched_setscheduler(0, policy, priority)

@@ -323,3 +323,9 @@ def test_write_video_refuses_bad_frames(tmp_path):
         write_video(tmp_path / "a.mp4", [], FPS)
     with pytest.raises(ValueError, match="one shape"):
         write_video(tmp_path / "a.mp4", [picture(0), picture(1, (64, 64))], FPS)
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_getscheduler"), reason="needs Linux")
+def test_writing_an_av1_clip_leaves_the_tests_no_real_time_priority(tmp_path):
+    write_clip(tmp_path / "av1.mp4", "libsvtav1", count=2)
+    assert os.sched_getscheduler(0) not in (os.SCHED_FIFO, os.SCHED_RR)

@@ -39,6 +39,8 @@ class Bench(Settings):
     """The peer's micro-batch. Default: the fastest of a few, with and without checkpointing."""
     peer_checkpointing: bool = False
     """Whether the peer recomputes its layers at that micro-batch."""
+    peer_speedups: tuple[Speedup, ...] = ("torch_compile", "static_cache")
+    """What the peer tries on a GPU. Add hub_kernels to let transformers download its fused kernels and run them."""
 
 
 def main(argv: Sequence[str]) -> None:
@@ -91,11 +93,13 @@ def _records(bench: Bench, learning_config: Learning, name: str, folder: Path) -
         if available[case] and bench.peer_steps != 0:
             settings = [(bench.peer_batch, bench.peer_checkpointing)] if bench.peer_batch else available[case]
             run_peer = partial(_in_new_process, _if_it_fits, _peer, name, case, folder)
-            figures |= _best_peer(run_peer, settings, bench.peer_steps or bench.steps)
+            figures |= _best_peer(run_peer, settings, bench.peer_steps or bench.steps, bench.peer_speedups)
         yield {"case": case} | figures
 
 
-def _best_peer(run: Callable[..., Any], settings: Sequence[tuple[int, bool]], steps: int | None) -> dict[str, Any]:
+def _best_peer(
+    run: Callable[..., Any], settings: Sequence[tuple[int, bool]], steps: int | None, speedups: Sequence[Speedup] = ()
+) -> dict[str, Any]:
     """Try each setting for one step, and time the fastest in full."""
     if len(settings) > 1:
         trials = {setting: run(1, setting) for setting in settings}
@@ -104,7 +108,7 @@ def _best_peer(run: Callable[..., Any], settings: Sequence[tuple[int, bool]], st
     for setting in settings:
         figures = run(steps, setting)
         if figures:
-            return with_speedups(partial(run, steps, setting), figures)
+            return with_speedups(partial(run, steps, setting), figures, speedups)
     print("The peer ran out of memory; try a smaller --peer_batch, with --peer_checkpointing")
     return {}
 

@@ -12,7 +12,7 @@ from foveate.engine.language_model import PackedLM
 from foveate.engine.out_of_memory import memory_advice
 from foveate.policy.local import LocalPolicy
 from foveate.scripts import bench
-from foveate.scripts.bench import ours, peers
+from foveate.scripts.bench import Bench, ours, peers
 from foveate.scripts.bench.cases import CPU_CASES, GPU_CASES
 from foveate.scripts.bench.count import count_step
 from foveate.scripts.bench.speedups import with_speedups
@@ -157,7 +157,7 @@ def test_the_peer_keeps_only_speedups_that_help_and_says_which_it_lacks(capsys):
         return {"peer_seconds": {("torch_compile",): 7.0, ("torch_compile", "static_cache"): 8.0}[speedups]}
 
     plain = {"peer_seconds": 9.0, "peer_speedups": GPU_CASES["grpo"]["reference"].peer_speedups}
-    assert with_speedups(run, plain) == {
+    assert with_speedups(run, plain, plain["peer_speedups"]) == {
         "peer_seconds": 7.0,
         "peer_speedups": {
             "hub_kernels": "could not be had (FileNotFoundError: not in the local cache)",
@@ -166,7 +166,9 @@ def test_the_peer_keeps_only_speedups_that_help_and_says_which_it_lacks(capsys):
         },
     }
     assert "without hub_kernels" in capsys.readouterr().out
-    assert with_speedups(lambda _: None, plain)["peer_seconds"] == 9.0
+    assert with_speedups(lambda _: None, plain, plain["peer_speedups"])["peer_seconds"] == 9.0
+    by_default = with_speedups(run, plain, Bench(name="grpo").peer_speedups)
+    assert by_default["peer_speedups"]["hub_kernels"] == "was not tried"
 
 
 def test_count_charges_each_pass_through_the_head(tmp_path, monkeypatch):
